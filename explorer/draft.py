@@ -1,0 +1,31 @@
+"""A session at one moment, for the parts that only read it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from explorer.formats.base import Model
+from explorer.patch import Edit, Patch
+from explorer.recognise.sites import Action, Site
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """The original, its sites and the decisions so far. A new decision makes a new draft."""
+
+    model: Model
+    sites: Sequence[Site]
+    decisions: Mapping[str, Action]
+    edits: Mapping[str, Edit]
+    target: str
+
+    @cached_property
+    def patch(self) -> Patch:
+        return Patch(self.edits.values())
+
+    @cached_property
+    def result(self) -> Model:
+        """What saving would write. Each site's output keeps its id in it."""
+        return self.model.patched(self.patch) if self.patch else self.model

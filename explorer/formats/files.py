@@ -1,0 +1,35 @@
+"""Writing results so that a failure leaves the old files as they were."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from explorer.errors import ExplorerError, file_errors
+
+
+def protect_sources(destination: Path, sources: Iterable[Path | None]) -> None:
+    """Refuse a destination that is one of the files that the model was read from."""
+    for source in sources:
+        if source and source.exists() and destination.exists() and destination.samefile(source):
+            raise ExplorerError(
+                f"Saving would replace {source}, which this model was read from. Choose another "
+                "name, or allow it with overwrite=True (--overwrite)."
+            )
+
+
+@contextmanager
+def staging(destination: Path) -> Iterator[Path]:
+    """A scratch folder beside `destination`, from which a rename is atomic."""
+    with (
+        file_errors("write", destination),
+        TemporaryDirectory(dir=destination.parent, prefix=".saving-") as folder,
+    ):
+        yield Path(folder)
+
+
+def write_atomically(destination: Path, content: bytes) -> None:
+    with staging(destination) as folder:
+        staged = folder / destination.name
+        staged.write_bytes(content)
+        staged.replace(destination)

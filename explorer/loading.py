@@ -1,0 +1,39 @@
+"""From a source to a session: open the model, then find its sites."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from explorer.errors import unknown
+from explorer.formats import open_model
+from explorer.formats.scanning import sites_of
+from explorer.recognise.activations import ACTIVATIONS
+from explorer.session import Session
+
+
+def load(
+    source: object, *, target: str | None = None, activations: Iterable[str] | None = None
+) -> Session:
+    """Open a path, the text of a model, or an ONNX or Core ML object, with no widget.
+
+    `activations` limits the search to some of the known ones.
+    """
+    names = [activations] if isinstance(activations, str) else list(activations or ACTIVATIONS)
+    for name in names:
+        if name not in ACTIVATIONS:
+            raise unknown("activation", name, ACTIVATIONS)
+    with _collector_paused():
+        model = open_model(source)
+        return Session(model, sites_of(model, [ACTIVATIONS[name] for name in names]), target)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    # Building a graph allocates many linked objects and frees none: collections only slow it.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,316 @@
+"""The untouched original plus a list of decisions. A click and a method call both end here."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from explorer.decisions import Decision, History, Outcome
+from explorer.draft import Draft
+from explorer.errors import ExplorerError, ExplorerWarning, unknown
+from explorer.formats.base import Model
+from explorer.patch import Edit
+from explorer.planning import costs, plan, without_wasted
+from explorer.recognise.activations import ACTIVATIONS, QUICK_GELU_ALPHA
+from explorer.recognise.sites import Action, Site
+
+if TYPE_CHECKING:
+    from explorer.backends import Diagnoses
+    from explorer.backends.partitions import Partitions
+    from explorer.backends.reproducer import Reproducer
+    from explorer.backends.timing import Timing
+    from explorer.numerics import Check, Inputs, Progress, Sweep
+
+SiteRef = Site | str
+SiteRefs = SiteRef | Iterable[SiteRef]
+FilePath = str | os.PathLike[str]
+
+
+class Session:
+    """A model's sites and what was decided about them. `explorer.load` makes one.
+
+    Wherever a method takes sites, it takes one site, its id, or several of either.
+    """
+
+    def __init__(self, model: Model, sites: Sequence[Site], target: str | None = None) -> None:
+        self.model = model
+        self.sites = tuple(sites)
+        self._target = self._known_target(target or model.targets[0])
+        self._sites_by_id = {site.id: site for site in self.sites}
+        self._history = History()
+        self._plans: dict[tuple[Decision, str], Edit | None] = {}
+        self._edits: dict[str, Edit] = {}
+        self._observers: list[Callable[[], None]] = []
+
+    def site(self, site: SiteRef) -> Site:
+        site_id = site.id if isinstance(site, Site) else site
+        if not isinstance(site_id, str) or site_id not in self._sites_by_id:
+            raise ExplorerError(f"{self.model.name} has no site {site_id!r}.")
+        return self._sites_by_id[site_id]
+
+    @property
+    def target(self) -> str:
+        """Whose fused ops are emitted. Changing it carries the decisions over."""
+        return self._target
+
+    @target.setter
+    def target(self, target: str) -> None:
+        self._known_target(target)
+        planned = {each.site: self._plan(each, target) for each in self.decisions}
+        self._target = target
+        self._edits = {site_id: edit for site_id, edit in planned.items() if edit}
+        self._publish(())
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        return tuple(self._history.current.values())
+
+    @property
+    def can_undo(self) -> bool:
+        return self._history.can_undo
+
+    @property
+    def can_redo(self) -> bool:
+        return self._history.can_redo
+
+    @cached_property
+    def draft(self) -> Draft:
+        actions = {each.site: each.action for each in self.decisions if each.action}
+        return Draft(self.model, self.sites, actions, dict(self._edits), self._target)
+
+    def observe(self, callback: Callable[[], None]) -> Callable[[], None]:
+        """Call `callback` after every change. Returns the function that stops this."""
+        self._observers.append(callback)
+        return lambda: self._observers.remove(callback)
+
+    def apply(self, sites: SiteRefs) -> Outcome:
+        """Fuse. Naming an approximate site is the explicit request that it needs."""
+        return self._decide_each(sites, "applied")
+
+    def reject(self, sites: SiteRefs) -> Outcome:
+        return self._decide_each(sites, "rejected")
+
+    def repair(self, sites: SiteRefs) -> Outcome:
+        """Respell as the textbook pattern, in standard ops."""
+        return self._decide_each(sites, "repaired")
+
+    def lower(self, sites: SiteRefs) -> Outcome:
+        """Split a fused op into standard ops. A site that this session fused gets its own back."""
+        decisions = [
+            Decision(site.id, "rejected" if site.decision == "applied" else "lowered")
+            for site in self._resolve(sites)
+        ]
+        return self.decide(decisions, "lowered")
+
+    def reset(self, sites: SiteRefs) -> Outcome:
+        """Make undecided again."""
+        return self._decide_each(sites, None)
+
+    def substitute(self, sites: SiteRefs, activation: str, alpha: float | None = None) -> Outcome:
+        """Replace by another activation. For "swish", alpha defaults to GELU's stand-in, 1.702."""
+        if activation not in ACTIVATIONS:
+            raise unknown("activation", activation, ACTIVATIONS)
+        if ACTIVATIONS[activation].solve_alpha:
+            alpha = QUICK_GELU_ALPHA if alpha is None else alpha
+        elif alpha is not None:
+            raise ExplorerError(f"{activation} takes no alpha.")
+        chosen = self._resolve(sites)
+        decisions = [Decision(site.id, "substituted", activation, alpha) for site in chosen]
+        return self.decide(decisions, "substituted")
+
+    def apply_all(self) -> Outcome:
+        """Fuse each undecided site that is the function and gains by it; report the others."""
+        candidates = [site for site in self.sites if site.verdict != "fused"]
+        proposed, skipped = self._propose(candidates, "applied")
+        useful = without_wasted(proposed, self._edits)
+        for site in proposed.keys() - useful.keys():
+            skipped[site.id] = "no work would be saved, since its intermediates are needed anyway"
+        return self.decide([Decision(site.id, "applied") for site in useful], "applied", skipped)
+
+    def repair_all(self, backend: str | None = None) -> Outcome:
+        """Repair each undecided site that the backend is predicted to miss for its spelling."""
+        candidates = [site for site in self.sites if site.verdict not in ("fused", "lookalike")]
+        proposed, skipped = self._propose(candidates, "repaired")
+        predictions = self.diagnose(backend, observe=False)
+        decisions = []
+        for site in proposed:
+            prediction = predictions[site.id]
+            if prediction.repairable:
+                decisions.append(Decision(site.id, "repaired"))
+            elif not prediction.fuses:
+                codes = ", ".join(dict.fromkeys(reason.code for reason in prediction.reasons))
+                skipped[site.id] = f"no respelling can help ({codes})"
+        return self.decide(decisions, "repaired", skipped)
+
+    def lower_all(self) -> Outcome:
+        """Lower the model's fused ops, and take back the fusions of this session."""
+        fused = [site for site in self.sites if site.verdict == "fused"]
+        proposed, skipped = self._propose(fused, "lowered")
+        decisions = [Decision(site.id, "lowered") for site in proposed]
+        decisions += [Decision(s.id, "rejected") for s in self.sites if s.decision == "applied"]
+        return self.decide(decisions, "lowered", skipped)
+
+    def decide(
+        self, decisions: Sequence[Decision], name: str, skipped: Mapping[str, str] | None = None
+    ) -> Outcome:
+        """Take all the decisions as one undoable step, or raise and take none."""
+        edits = [self._plan(decision, self._target) for decision in decisions]
+        self._publish(self._history.record(decisions))
+        sites = tuple(self.site(decision.site) for decision in decisions)
+        notes = [
+            note
+            for site, edit in zip(sites, edits, strict=True)
+            if edit and (site.reasons or site.decision == "substituted")
+            for note in costs(site, edit, self.draft.patch, site.decision == "substituted")
+        ]
+        for note in notes:
+            warnings.warn(note, ExplorerWarning, stacklevel=4)
+        return Outcome(name, sites, skipped or {}, tuple(notes))
+
+    def undo(self) -> bool:
+        """Take back the last step. False if there was none."""
+        return self._travel(self._history.undo, back=self._history.redo)
+
+    def redo(self) -> bool:
+        return self._travel(self._history.redo, back=self._history.undo)
+
+    def preview(self, site: SiteRef, action: Action | None = None) -> Edit:
+        """The edit that an action would make: by default the site's own, or else the usual one."""
+        site = self.site(site)
+        if action is None and site.id in self._edits:
+            return self._edits[site.id]
+        action = action or ("lowered" if site.verdict == "fused" else "applied")
+        edit = self._plan(Decision(site.id, action), self._target)
+        if edit is None:
+            raise ExplorerError(f"{site.id}: a site that is {action} does not change.")
+        return edit
+
+    def sweep(self, site: SiteRef, action: Action | None = None) -> Sweep:
+        """The site before and after `preview(site, action)`, over its dtype's range."""
+        from explorer.numerics import sweep
+
+        return sweep(self.model, self.site(site), self.preview(site, action))
+
+    def check(
+        self, inputs: Inputs = None, *, seed: int = 0, progress: Progress | None = None
+    ) -> Check:
+        """Compare the decided model with the original, at each changed site and at the outputs."""
+        from explorer.numerics import check
+
+        return check(self.draft, inputs, seed=seed, progress=progress)
+
+    def diagnose(
+        self, backend: str | None = None, level: str | None = None, *, observe: bool = True
+    ) -> Diagnoses:
+        """Whether the backend fuses each site of the decided model, and if not, why not."""
+        from explorer.backends import diagnose
+
+        return diagnose(self.draft, backend, level, observe=observe)
+
+    def reproducer(
+        self, site: SiteRef, backend: str | None = None, level: str | None = None
+    ) -> Reproducer:
+        """A tiny model, with none of the weights, that the backend treats as it does this site."""
+        from explorer.backends.reproducer import reproducer
+
+        return reproducer(self.draft, self.site(site), backend, level)
+
+    def measure(
+        self, site: SiteRef | None = None, inputs: Inputs = None, progress: Progress | None = None
+    ) -> Timing:
+        """Time one site before and after its edit or, with no site, the whole model."""
+        from explorer.backends.timing import measure_model, measure_site
+
+        if site is None:
+            return measure_model(self.draft, inputs, progress)
+        return measure_site(self.draft, self.site(site), self.preview(site), inputs, progress)
+
+    def partitions(
+        self,
+        provider: str | Iterable[str] = "coreml-mlprogram",
+        *,
+        add: Iterable[str] = (),
+        without: Iterable[str] = (),
+    ) -> Partitions:
+        """How an accelerator splits the decided model. `provider` may be a list of its ops."""
+        from explorer.backends.partitions import partitions
+
+        return partitions(self.draft, provider, add=add, without=without)
+
+    def result(self) -> Any:
+        """The decided model as its format's own object."""
+        return self.model.patched(self.draft.patch).native
+
+    def save(self, path: FilePath, *, overwrite: bool = False) -> Path:
+        """Write the decided model. Only `overwrite` lets it replace the source or its weights."""
+        destination = Path(path).expanduser().absolute()
+        self.draft.result.save(destination, overwrite=overwrite)
+        return destination
+
+    def _known_target(self, target: str) -> str:
+        if target not in self.model.targets:
+            raise unknown(f"{self.model.format} target", target, self.model.targets)
+        return target
+
+    def _resolve(self, sites: SiteRefs) -> list[Site]:
+        several = sites if isinstance(sites, Iterable) and not isinstance(sites, str) else [sites]
+        return list(dict.fromkeys(map(self.site, several)))
+
+    def _decide_each(self, sites: SiteRefs, action: Action | None) -> Outcome:
+        decisions = [Decision(site.id, action) for site in self._resolve(sites)]
+        return self.decide(decisions, action or "reset")
+
+    def _propose(
+        self, sites: Iterable[Site], action: Action
+    ) -> tuple[dict[Site, Edit], dict[str, str]]:
+        proposed, skipped = {}, {}
+        for site in sites:
+            if site.decision == action:
+                continue
+            if site.decision:
+                skipped[site.id] = f"already {site.decision}"
+            elif site.verdict == "lookalike":
+                skipped[site.id] = "a look-alike"
+            elif site.verdict == "approximate":
+                skipped[site.id] = "approximate, so it needs an explicit request"
+            else:
+                try:
+                    proposed[site] = self.preview(site, action)
+                except ExplorerError as refusal:
+                    skipped[site.id] = str(refusal).removeprefix(f"{site.id}: ").rstrip(".")
+        return proposed, skipped
+
+    def _plan(self, decision: Decision, target: str) -> Edit | None:
+        if (decision, target) not in self._plans:
+            site = self.site(decision.site)
+            self._plans[decision, target] = plan(self.model, site, decision, target)
+        return self._plans[decision, target]
+
+    def _travel(
+        self, move: Callable[[], Sequence[Decision]], back: Callable[[], Sequence[Decision]]
+    ) -> bool:
+        step = move()
+        try:
+            for decision in step:
+                self._plan(decision, self._target)
+        except BaseException:
+            # The step may date from another target, which this one cannot follow.
+            back()
+            raise
+        self._publish(step)
+        return bool(step)
+
+    def _publish(self, changed: Iterable[Decision]) -> None:
+        for decision in changed:
+            self._sites_by_id[decision.site].decision = decision.action
+            if edit := self._plan(decision, self._target):
+                self._edits[decision.site] = edit
+            else:
+                self._edits.pop(decision.site, None)
+        self.__dict__.pop("draft", None)
+        for observer in tuple(self._observers):
+            observer()
