@@ -1,0 +1,135 @@
+"""From a backend's findings to diagnoses: the part that is the same for every format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+
+from explorer.backends.base import Backend, Codes, Finding, Subject
+from explorer.backends.results import Diagnoses, Diagnosis
+from explorer.decisions import Decision
+from explorer.draft import Draft
+from explorer.errors import CannotRunError, ExplorerError, unknown
+from explorer.formats.base import Model
+from explorer.planning import plan
+from explorer.recognise.sites import Site
+
+BACKENDS = {
+    "onnxruntime": "explorer.backends.onnxruntime",
+    "coremltools": "explorer.backends.coremltools",
+    "buddy-mlir": "explorer.backends.buddy_mlir",
+}
+
+CODES = Codes(
+    {
+        "unexplained": "Export the site with session.reproducer(site) and report it.",
+        "replaced": "Undo the decision on the other site to get this one back.",
+    }
+)
+
+
+def backend_named(name: str) -> Backend:
+    if not isinstance(name, str) or name.lower() not in BACKENDS:
+        raise unknown("backend", name, BACKENDS)
+    backend: Backend = import_module(BACKENDS[name.lower()]).BACKEND
+    return backend
+
+
+def choose(model: Model, name: str | None, level: str | None) -> tuple[Backend, str]:
+    """The backend and its level; None is the model's usual backend, and that one's default."""
+    backend = backend_named(model.default_backend if name is None else name)
+    if backend.format != model.format:
+        raise ExplorerError(
+            f"{backend.name} does not read {model.name}, which is a {model.format} model. "
+            f"Use the backend {model.default_backend!r}."
+        )
+    if level is None:
+        return backend, backend.default_level
+    if not isinstance(level, str) or level.lower() not in backend.levels:
+        raise unknown(f"{backend.name} level", level, backend.levels)
+    return backend, level.lower()
+
+
+def diagnose(
+    draft: Draft, backend: str | None = None, level: str | None = None, observe: bool = True
+) -> Diagnoses:
+    """What the backend does with each site of the decided model."""
+    chosen, level = choose(draft.model, backend, level)
+    subject = Subject(draft, draft.sites)
+    predicted = chosen.predict(subject, level)
+    observed: Mapping[str, Finding] | None = None
+    not_observed = None
+    if observe:
+        try:
+            observed = chosen.observe(subject, level)
+        except CannotRunError as cause:
+            not_observed = str(cause)
+
+    diagnoses = {}
+    for site in draft.sites:
+        prediction = predicted.get(site.id) or _plain_finding(draft, site)
+        observation = None
+        if observed is not None:
+            observation = _explained(site, observed.get(site.id, prediction), prediction)
+        diagnoses[site.id] = Diagnosis(
+            site.id,
+            chosen.name,
+            chosen.version,
+            level,
+            prediction,
+            observation,
+            already_fused=is_fused(draft, site),
+            lookalike=site.verdict == "lookalike",
+        )
+    missed = [site for site in draft.sites if diagnoses[site.id].status == "missed"]
+    for site_id in _cured_by_repair(draft, missed, chosen, level):
+        diagnoses[site_id] = replace(diagnoses[site_id], repairable=True)
+    return Diagnoses(chosen.name, chosen.version, level, diagnoses, not_observed)
+
+
+def is_fused(draft: Draft, site: Site) -> bool:
+    """Whether the site is one op in the decided model."""
+    action = draft.decisions.get(site.id)
+    return action in ("applied", "substituted") or (site.verdict == "fused" and action != "lowered")
+
+
+def _plain_finding(draft: Draft, site: Site) -> Finding:
+    if is_fused(draft, site):
+        return Finding(True, op=None if site.id in draft.edits else site.root.op)
+    if site.verdict == "lookalike":
+        return Finding(False, site.reasons)
+    message = f"`{site.id}` is no longer an activation of its own in the decided model."
+    return Finding(False, (CODES.reason("replaced", message, site.root.id),))
+
+
+def _explained(site: Site, observation: Finding, prediction: Finding) -> Finding:
+    """An optimizer says only what it did, so the reasons for a miss come from its rules."""
+    if observation.fuses or observation.reasons:
+        return observation
+    if not prediction.fuses:
+        return replace(observation, reasons=prediction.reasons)
+    message = f"`{site.root.id}` meets every known rule, and yet it was not fused."
+    return replace(observation, reasons=(CODES.reason("unexplained", message, *site.nodes),))
+
+
+def _cured_by_repair(
+    draft: Draft, missed: Sequence[Site], backend: Backend, level: str
+) -> list[str]:
+    """Repair them on trial, and predict again."""
+    edits = {}
+    for site in missed:
+        if draft.decisions.get(site.id) in (None, "rejected"):
+            with suppress(ExplorerError):
+                if edit := plan(draft.model, site, Decision(site.id, "repaired"), draft.target):
+                    edits[site.id] = edit
+    if not edits:
+        return []
+    trial = replace(
+        draft,
+        decisions={**draft.decisions, **dict.fromkeys(edits, "repaired")},
+        edits={**draft.edits, **edits},
+    )
+    findings = backend.predict(Subject(trial, [site for site in missed if site.id in edits]), level)
+    return [site_id for site_id in edits if site_id in findings and findings[site_id].fuses]
