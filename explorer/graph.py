@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 
 Dim = int | str | None
 
+_GLANCE = 256
+
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
@@ -55,7 +57,18 @@ class Constant:
         if data.size == 0 or data.dtype.kind in "OSUc":
             return None
         first = data.flat[0]
-        return float(first) if data.size == 1 or bool((data == first).all()) else None
+        if data.size == 1:
+            return float(first)
+        # Real weights differ within the first few, and the rest is then never read.
+        same = (data.flat[:_GLANCE] == first).all() and (data == first).all()
+        return float(first) if same else None
+
+    def equals(self, other: Constant) -> bool:
+        """Whether the two are sure to hold the same. Large ones are not compared."""
+        if (self.dtype, self.shape) != (other.dtype, other.shape) or self.size > _GLANCE:
+            return False
+        fixed = not (self.overridable or other.overridable)
+        return fixed and self.read().tobytes() == other.read().tobytes()
 
 
 @dataclass(frozen=True, slots=True)

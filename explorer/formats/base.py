@@ -18,13 +18,17 @@ from explorer.recognise.sites import Site
 
 @dataclass(frozen=True)
 class InputSpec:
-    """What a valid sample input looks like. `bounds` is inclusive; `role` is e.g. "mask"."""
+    """What a valid sample input looks like. `bounds` is inclusive; `role` is e.g. "mask".
+
+    `usual_shape` is a shape known to be accepted, for an input whose `type` leaves sizes open.
+    """
 
     name: str
     type: TensorType
     bounds: tuple[float, float] | None = None
     role: str | None = None
     optional: bool = False
+    usual_shape: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,12 @@ class Runner:
     """A model ready to run. `engine` tells the user what executes it, with its version.
 
     `run` returns the outputs by name and the probes that could be reached by `Value.id`. It
-    raises CannotRunError.
+    raises CannotRunError. A `stand_in` is not the format's real runtime, so its speed says nothing.
     """
 
     engine: str
     run: Callable[[Mapping[str, Array]], dict[str, Array]]
+    stand_in: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class SiteKernels:
     engine: str
     before: Callable[[Array], Array]
     after: Callable[[Array], Array]
+    stand_in: bool = False
 
 
 class Model(ABC):

@@ -121,7 +121,8 @@ class Site:
         assert self.match
         whole = self.match.scaled(core)
         given, wanted = self.match.input.dtype, self.output.dtype
-        if given and wanted and given != wanted and isinstance(self.operand, Value):
+        casts = "cast" in self.match.curve.ops
+        if casts and wanted and given != wanted and isinstance(self.operand, Value):
             whole = Formula("cast", (whole,), dtype=wanted)
         for factor in self.match.multipliers:
             whole = Formula("mul", (whole, factor))

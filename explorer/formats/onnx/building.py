@@ -1,0 +1,177 @@
+"""Links a ModelProto's nodes and values into graphs, and refuses what is not a graph."""
+
+from __future__ import annotations
+
+from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING
+
+from onnx import GraphProto
+
+from explorer.errors import ExplorerError
+from explorer.formats.onnx.tensors import bodies_of
+from explorer.formats.onnx.view import OnnxGraph
+from explorer.graph import Node, Value
+
+if TYPE_CHECKING:
+    from explorer.formats.onnx.model import OnnxModel
+
+DEEPEST_CALLS = 64
+_CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+
+
+def build_graphs(model: OnnxModel) -> list[OnnxGraph]:
+    """The main graph, then the functions."""
+    return _Builder(model).build()
+
+
+class _Builder:
+    def __init__(self, model: OnnxModel) -> None:
+        self.model = model
+        self.node_ids: set[str] = set()
+        self.functions = {
+            (each.domain, each.name, each.overload): OnnxGraph(
+                model, each, ".".join(filter(None, (each.domain, each.name, each.overload)))
+            )
+            for each in model.native.functions
+        }
+
+    def build(self) -> list[OnnxGraph]:
+        main = OnnxGraph(self.model, self.model.native.graph, "")
+        graphs = [main, *self.functions.values()]
+        for graph in graphs:
+            self._fill(graph)
+        self._limit_calls()
+        for info in self.model.native.training_info:
+            # The training step may read any tensor of the main graph.
+            for name in {name for node in info.algorithm.node for name in node.input}:
+                if name in main.values:
+                    main.values[name].is_output = True
+        return graphs
+
+    def _fault(self, problem: str) -> ExplorerError:
+        return ExplorerError(f"{self.model.path or self.model.name}: {problem}")
+
+    def _fill(self, graph: OnnxGraph) -> None:
+        proto = graph.native
+        if isinstance(proto, GraphProto):
+            inputs, outputs = ([each.name for each in part] for part in (proto.input, proto.output))
+        else:
+            inputs, outputs = list(proto.input), list(proto.output)
+        for name in (*inputs, *graph.initializers):
+            graph.values[name] = Value(name, graph)
+        graph.inputs = [graph.values[name] for name in inputs]
+        self._define(graph)
+        in_order = self._link(graph)
+        graph.outputs = [self._resolve(graph, name, "an output of the graph") for name in outputs]
+        for value in graph.outputs:
+            value.is_output = True
+        if not in_order:
+            self._sort(graph)
+
+    def _define(self, graph: OnnxGraph) -> None:
+        values, taken, nodes = graph.values, self.node_ids, graph.nodes
+        for index, native in enumerate(graph.native.node):
+            name, op, results = native.name, native.op_type, native.output[:]
+            if not name or name in taken:
+                name = graph.qualify(f"{op}:{next(filter(None, results), index)}")
+                while name in taken:
+                    name += "'"
+            taken.add(name)
+            domain = native.domain
+            node = Node(name, op, graph, index, native, "" if domain == "ai.onnx" else domain)
+            node.outputs = tuple([Value(result, graph, node) for result in results if result])
+            for value in node.outputs:
+                if values.setdefault(value.name, value) is not value:
+                    raise self._fault(f"the tensor `{value.name}` is defined twice.")
+            nodes.append(node)
+        # Protobuf hands over a string that is not UTF-8 as bytes.
+        if bytes in {*map(type, values), *(type(node.id) for node in nodes)}:
+            raise self._fault("a node or tensor has a name that is not UTF-8.")
+
+    def _link(self, graph: OnnxGraph) -> bool:
+        """Returns whether the nodes are in topological order."""
+        values, in_order = graph.values, True
+        for node in graph.nodes:
+            native = node.native
+            node.inputs = reads = tuple(
+                [
+                    values.get(name) or self._resolve(graph, name, f"an input of `{node.id}`")
+                    for name in native.input[:]
+                    if name
+                ]
+            )
+            for value in reads:
+                value.consumers.append(node)
+            if self.functions:
+                self._link_call(node)
+            if node.domain or node.op in _CONTROL_FLOW:
+                node.bodies = tuple(self._body(node, *body) for body in bodies_of(native))
+                reads = tuple(node.reads())
+            for value in reads:
+                producer = value.producer
+                if producer and producer.index >= node.index and value.graph is graph:
+                    in_order = False
+        return in_order
+
+    def _link_call(self, node: Node) -> None:
+        callee = self.functions.get((node.native.domain, node.op, node.native.overload))
+        if callee:
+            node.callee = callee
+            callee.callers.append(node)
+
+    def _body(self, owner: Node, name: str, proto: GraphProto) -> OnnxGraph:
+        stem = owner.outputs[0].id if owner.outputs else owner.id
+        body = OnnxGraph(self.model, proto, f"{stem}.{name}", owner)
+        self._fill(body)
+        return body
+
+    def _resolve(self, graph: OnnxGraph, name: str, role: str) -> Value:
+        value = graph.lookup(name)
+        if value is None:
+            raise self._fault(f"`{name}` is {role}, but nothing produces it.")
+        return value
+
+    def _sort(self, graph: OnnxGraph) -> None:
+        """Topologically, keeping to the file's order where that is free."""
+        sorter = TopologicalSorter(
+            {
+                node.index: [
+                    value.producer.index
+                    for value in node.reads()
+                    if value.producer and value.graph is graph
+                ]
+                for node in graph.nodes
+            }
+        )
+        try:
+            sorter.prepare()
+        except CycleError as error:
+            cycle = " -> ".join(f"`{graph.nodes[index].id}`" for index in error.args[1][:8])
+            raise self._fault(f"the graph has a cycle: {cycle}.") from error
+        ready: list[int] = []
+        ordered = []
+        while sorter.is_active():
+            for index in sorter.get_ready():
+                heappush(ready, index)
+            index = heappop(ready)
+            sorter.done(index)
+            ordered.append(graph.nodes[index])
+        graph.nodes = ordered
+        for index, node in enumerate(ordered):
+            node.index = index
+
+    def _limit_calls(self) -> None:
+        callees = {
+            function.id: {node.callee.id for node in function.walk() if node.callee}
+            for function in self.functions.values()
+        }
+        depths: dict[str, int] = {}
+        try:
+            for name in TopologicalSorter(callees).static_order():
+                depths[name] = 1 + max((depths[callee] for callee in callees[name]), default=0)
+        except CycleError as error:
+            cycle = " -> ".join(error.args[1])
+            raise self._fault(f"its functions call each other in a cycle: {cycle}.") from error
+        if max(depths.values(), default=0) > DEEPEST_CALLS:
+            raise self._fault(f"its functions nest more than {DEEPEST_CALLS} calls deep.")

@@ -1,0 +1,105 @@
+"""Writes a `Patch` into a copy of the protobuf, touching nothing else."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from onnx import FunctionProto, GraphProto, ModelProto, defs, helper
+
+from explorer.formats.onnx.targets import first_opset
+from explorer.formats.onnx.tensors import all_nodes, bodies_of
+from explorer.formats.onnx.view import OnnxGraph
+from explorer.graph import Graph, Node
+from explorer.patch import Edit, Patch
+from explorer.recognise.activations import ACTIVATIONS
+
+if TYPE_CHECKING:
+    from explorer.formats.onnx.model import OnnxModel
+
+
+def patched_proto(model: OnnxModel, patch: Patch) -> ModelProto:
+    proto = ModelProto()
+    proto.CopyFrom(model.native)
+    added: dict[Graph, list[Node]] = {}
+    for edit in patch.edits.values():
+        assert isinstance(edit.root.graph, OnnxGraph)
+        added.setdefault(edit.root.graph.top, []).extend(edit.nodes)
+    touched = _with_enclosing({node.graph for node in (*patch.edits, *patch.removed)})
+    copies: list[GraphProto | FunctionProto] = [proto.graph, *proto.functions]
+    for graph, copy in zip(model.graphs, copies, strict=True):
+        if graph in touched:
+            _rewrite(graph, copy, patch, touched)
+        domains = {node.domain for node in added.get(graph, ())}
+        _import(proto, domains, model)
+        if isinstance(copy, FunctionProto):
+            _import(copy, domains, model)
+    _drop_unused_imports(proto, {node.domain for node in patch.edits} - {""})
+    needed = max(map(_opset_needed, patch.edits.values()), default=0)
+    if needed > (model.opset or 0):
+        from explorer.formats.onnx.upgrading import upgrade
+
+        upgrade(proto, model, needed)
+    return proto
+
+
+def _opset_needed(edit: Edit) -> int:
+    """Only a fused op can be newer than the model."""
+    if edit.formula is None or edit.formula.op not in ACTIVATIONS:
+        return 0
+    fused = next(node for node in edit.nodes if node.op != "Cast")
+    return 0 if fused.domain else first_opset(fused.op, fused.inputs[0].dtype) or 0
+
+
+def _with_enclosing(graphs: set[Graph]) -> set[Graph]:
+    outer = {graph.owner.graph for graph in graphs if graph.owner}
+    return graphs | _with_enclosing(outer) if outer else graphs
+
+
+def _rewrite(
+    graph: Graph, copy: GraphProto | FunctionProto, patch: Patch, touched: set[Graph]
+) -> None:
+    nodes = list(patch.nodes(graph))
+    del copy.node[:]
+    copy.node.extend([node.native for node in nodes])
+    for place, node in enumerate(nodes):
+        if node.bodies:
+            for body, (_, body_copy) in zip(node.bodies, bodies_of(copy.node[place]), strict=True):
+                if body in touched:
+                    _rewrite(body, body_copy, patch, touched)
+    # An initializer that is also an input stays, since the inputs must.
+    inputs = set(graph.inputs)
+    gone = {
+        name
+        for name, value in graph.values.items()
+        if value.producer in patch.removed
+        or (value in patch.unused and not value.producer and value not in inputs)
+    }
+    _discard(copy.value_info, [info.name in gone for info in copy.value_info])
+    if isinstance(copy, GraphProto):
+        _discard(copy.initializer, [each.name in gone for each in copy.initializer])
+        sparse, notes = copy.sparse_initializer, copy.quantization_annotation
+        _discard(sparse, [each.values.name in gone for each in sparse])
+        _discard(notes, [each.tensor_name in gone for each in notes])
+
+
+def _discard(items: Any, unwanted: list[bool]) -> None:
+    """In place, since rebuilding the list would copy the weights, and in one pass."""
+    if any(unwanted):
+        # Sorting is stable and moves only pointers. Holding `wrappers` keeps their ids alive.
+        wrappers = list(items)
+        last = {id(item) for item, flag in zip(wrappers, unwanted, strict=True) if flag}
+        items.sort(key=lambda item: id(item) in last)
+        del items[len(wrappers) - len(last) :]
+
+
+def _import(owner: ModelProto | FunctionProto, domains: set[str], model: OnnxModel) -> None:
+    present = {"" if each.domain == "ai.onnx" else each.domain for each in owner.opset_import}
+    for domain in sorted(domains - present):
+        version = 1 if domain else model.opset or defs.onnx_opset_version()
+        owner.opset_import.append(helper.make_opsetid(domain, version))
+
+
+def _drop_unused_imports(proto: ModelProto, candidates: set[str]) -> None:
+    unused = candidates and candidates - {node.domain for node in all_nodes(proto)}
+    for imports in (proto.opset_import, *(each.opset_import for each in proto.functions)):
+        _discard(imports, [each.domain in unused for each in imports])
