@@ -138,7 +138,7 @@ class _Trial:
             if not np.isfinite(jacobian).all():
                 return None
             numbers = numbers - room * np.linalg.lstsq(jacobian, residual(numbers), rcond=1e-7)[0]
-            if not (np.abs(numbers - written) <= 2 * room).all():
+            if not (np.abs(numbers - written) <= 4 * _COARSEST * np.abs(written)).all():
                 return None
             if np.abs(residual(numbers)).max() < 1e-15:
                 break

@@ -18,7 +18,7 @@ erfc = np.vectorize(math.erfc, otypes=[np.float64])
 def sigmoid(x: Array) -> Array:
     # exp(-|x|) cannot overflow, and keeps the far negative tail accurate.
     small = np.exp(-np.abs(x))
-    return np.where(x >= 0, 1.0, small) / (1 + small)
+    return np.asarray(np.where(x >= 0, 1.0, small) / (1 + small))
 
 
 def softplus(x: Array) -> Array:

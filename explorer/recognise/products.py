@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import combinations
 from typing import NamedTuple
 
 from explorer.graph import Formula, Node, Operand, Value
@@ -59,8 +58,9 @@ class Products:
     def _groupings_around(self, product: Formula, x: Value) -> Iterator[Grouping]:
         factors, dissolved = self._flatten(product, x)
         varying = [at for at, each in enumerate(factors) if self._depends_on(each.operand, x)]
-        choices = [tuple(varying), *(combinations(varying, 2) if len(varying) > 2 else ())]
-        for choice in choices:
+        bare = [at for at in varying if self._is_itself(factors[at].operand, x)]
+        pairs = [(at, other) for at in bare for other in varying] if len(varying) > 2 else []
+        for choice in [tuple(varying), *pairs]:
             if len({factors[at].side for at in choice}) < 2:
                 continue
             inside = [at in choice or self._is_number(f.operand) for at, f in enumerate(factors)]
@@ -80,7 +80,7 @@ class Products:
             if not isinstance(value, Value) or depth > _DEEPEST or self._is_site(value):
                 return [factor], []
             formula = self._regions.formulas.get(value)
-            if not formula or formula.op not in _POWERS or self._regions.twins.leader(value) is x:
+            if not formula or formula.op not in _POWERS or self._is_itself(value, x):
                 return [factor], []
             powers = zip(formula.args, _POWERS[formula.op], strict=True)
             parts = [_Factor(arg, power * factor.power, factor.side) for arg, power in powers]
@@ -97,6 +97,9 @@ class Products:
 
         sides = enumerate(zip(product.args, _POWERS[product.op], strict=True))
         return expand_all([_Factor(arg, power, side) for side, (arg, power) in sides], 1)
+
+    def _is_itself(self, operand: Operand, x: Value | None) -> bool:
+        return isinstance(operand, Value) and self._regions.twins.leader(operand) is x
 
     def _depends_on(self, operand: Operand, x: Value) -> bool:
         return isinstance(operand, Value) and x in self._regions.ancestry(operand)

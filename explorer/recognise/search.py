@@ -56,9 +56,9 @@ class _Search:
     def _already_fused(self, node: Node) -> Site | None:
         formula = self.regions.formulas.get(node.outputs[0]) if node.outputs else None
         custom = self.custom_ops.get((node.domain, node.op))
-        if custom and custom.op and len(node.inputs) == len(node.outputs) == 1:
-            if dict(node.attributes) == dict(custom.op.attributes):
-                formula = custom.fused(node.inputs[0])
+        unary = len(node.inputs) == len(node.outputs) == 1
+        if custom and custom.op and unary and dict(node.attributes) == dict(custom.op.attributes):
+            formula = custom.fused(node.inputs[0])
         activation = ACTIVATIONS.get(formula.op) if formula else None
         if not formula or activation is None or activation not in self.activations:
             return None
@@ -139,7 +139,7 @@ class _Search:
             if not each.output.is_output and set(each.output.consumers) <= set(site.members):
                 del self.sites[each.output]
         self.sites[site.output] = site
-        if _is_whole(site):
+        if site.verdict == "textbook":
             self.gates.discard(site.output)
 
 

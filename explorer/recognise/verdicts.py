@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
-from explorer.dtypes import holds
+from explorer.dtypes import FLOATS, holds
 from explorer.graph import Graph, Node, Value, shape_text
 from explorer.recognise.activations import Activation
 from explorer.recognise.constants import Number, combined_shape
@@ -126,10 +126,11 @@ def _spelling(finding: Finding, site: Site, regions: Regions) -> Iterator[Reason
     if not _is_textbook(match.curve, match.activation):
         message = f"It is spelled {match.curve}."
         yield reason("other-spelling", message, members)
-    if idle := _with_op(members, regions, "identity", "cast"):
-        if all(holds(node.outputs[0].dtype or "float64", site.dtype or "float64") for node in idle):
-            message = f"{named(idle)} sits inside the pattern and changes no value."
-            yield reason("pass-through", message, idle)
+    idle = _with_op(members, regions, "identity", "cast")
+    dtypes = {node.outputs[0].dtype for node in idle} & set(FLOATS)
+    if idle and all(holds(dtype, site.dtype or "float64") for dtype in filter(None, dtypes)):
+        message = f"The pattern passes through {named(idle)}, which changes no more than rounding."
+        yield reason("pass-through", message, idle)
     if len(copies := dict.fromkeys(finding.region.inputs)) > 1:
         producers = [value.producer for value in copies if value.producer]
         yield reason("duplicate-producer", f"{named(producers)} each compute x.", producers)

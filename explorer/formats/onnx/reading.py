@@ -59,12 +59,13 @@ def _from_file(path: Path) -> onnx.ModelProto:
             memoryview(mapped) as content,
         ):
             try:
-                return onnx.ModelProto.FromString(content)
+                proto: onnx.ModelProto = onnx.ModelProto.FromString(content)
             except DecodeError as error:
                 raise ExplorerError(
                     f"{path} is truncated, damaged or not an ONNX model ({error}). ONNX text "
                     "needs the suffix .onnxtxt."
                 ) from error
+    return proto
 
 
 def _from_text(text: str, name: str) -> onnx.ModelProto:
