@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from explorer.display import counted, printable
 from explorer.recognise.sites import Action, Site
 
 
@@ -29,8 +30,7 @@ class Outcome:
 
     @property
     def summary(self) -> str:
-        count = len(self.sites)
-        done = f"{self.action.capitalize()} {count} site{'' if count == 1 else 's'}"
+        done = f"{self.action.capitalize()} {counted(len(self.sites), 'site')}"
         causes: dict[str, list[str]] = {}
         for site_id, cause in self.skipped.items():
             causes.setdefault(cause, []).append(site_id)
@@ -41,7 +41,7 @@ class Outcome:
         return "; ".join([done, *skips]) + "."
 
     def __repr__(self) -> str:
-        return "\n".join([self.summary, *self.notes])
+        return "\n".join(map(printable, [self.summary, *self.notes]))
 
 
 class History:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from numbers import Real
 
 import numpy as np
 
 from explorer.decisions import Decision
-from explorer.errors import ExplorerError
+from explorer.errors import ExplorerError, unknown
 from explorer.formats.base import Model
 from explorer.graph import Formula
 from explorer.patch import Edit, Patch
@@ -40,13 +42,27 @@ def _replacement(model: Model, site: Site, decision: Decision) -> Formula:
     assert site.match
     activation = site.match.activation
     if decision.activation:
-        return ACTIVATIONS[decision.activation].fused(site.operand, decision.alpha)
+        return _substitute(site, decision.activation, decision.alpha)
+    if ACTIVATIONS.get(activation.name) is not activation:
+        raise ExplorerError(f"{site.id}: {activation.name} was redefined. Open the model again.")
     if decision.action == "applied":
         return activation.fused(site.operand, model.held_alpha(site))
     textbook = activation.textbook(site.operand, site.alpha)
     if textbook is None:
         raise ExplorerError(f"{site.id}: {activation.name} has no textbook spelling.")
     return textbook
+
+
+def _substitute(site: Site, name: str, alpha: float | None) -> Formula:
+    if name not in ACTIVATIONS:
+        raise unknown("activation", name, ACTIVATIONS)
+    if not ACTIVATIONS[name].solve_alpha:
+        if alpha is not None:
+            raise ExplorerError(f"{site.id}: {name} takes no alpha.")
+        return ACTIVATIONS[name].fused(site.operand)
+    if not isinstance(alpha, Real) or not math.isfinite(alpha):
+        raise ExplorerError(f"{site.id}: alpha must be a finite number, not {alpha!r}.")
+    return ACTIVATIONS[name].fused(site.operand, float(alpha))
 
 
 def saves_work(site: Site, patch: Patch) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -10,13 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from explorer.decisions import Decision, History, Outcome
+from explorer.display import html_text, printable
 from explorer.draft import Draft
 from explorer.errors import ExplorerError, ExplorerWarning, unknown
 from explorer.formats.base import Model
+from explorer.formats.files import FilePath, full_path, protect_sources
+from explorer.listing import Sites
 from explorer.patch import Edit
 from explorer.planning import costs, plan, without_wasted
-from explorer.recognise.activations import ACTIVATIONS, QUICK_GELU_ALPHA
+from explorer.recognise.activations import QUICK_GELU_ALPHA
 from explorer.recognise.sites import Action, Site
+from explorer.replay import python_lines, read_decisions, write_decisions
 
 if TYPE_CHECKING:
     from explorer.backends import Diagnoses
@@ -27,7 +30,6 @@ if TYPE_CHECKING:
 
 SiteRef = Site | str
 SiteRefs = SiteRef | Iterable[SiteRef]
-FilePath = str | os.PathLike[str]
 
 
 class Session:
@@ -38,7 +40,7 @@ class Session:
 
     def __init__(self, model: Model, sites: Sequence[Site], target: str | None = None) -> None:
         self.model = model
-        self.sites = tuple(sites)
+        self.sites = Sites(sites)
         self._target = self._known_target(target or model.targets[0])
         self._sites_by_id = {site.id: site for site in self.sites}
         self._history = History()
@@ -112,12 +114,8 @@ class Session:
 
     def substitute(self, sites: SiteRefs, activation: str, alpha: float | None = None) -> Outcome:
         """Replace by another activation. For "swish", alpha defaults to GELU's stand-in, 1.702."""
-        if activation not in ACTIVATIONS:
-            raise unknown("activation", activation, ACTIVATIONS)
-        if ACTIVATIONS[activation].solve_alpha:
-            alpha = QUICK_GELU_ALPHA if alpha is None else alpha
-        elif alpha is not None:
-            raise ExplorerError(f"{activation} takes no alpha.")
+        if activation == "swish" and alpha is None:
+            alpha = QUICK_GELU_ALPHA
         chosen = self._resolve(sites)
         decisions = [Decision(site.id, "substituted", activation, alpha) for site in chosen]
         return self.decide(decisions, "substituted")
@@ -168,7 +166,7 @@ class Session:
             for note in costs(site, edit, self.draft.patch, site.decision == "substituted")
         ]
         for note in notes:
-            warnings.warn(note, ExplorerWarning, stacklevel=4)
+            warnings.warn(printable(note), ExplorerWarning, stacklevel=4)
         return Outcome(name, sites, skipped or {}, tuple(notes))
 
     def undo(self) -> bool:
@@ -235,11 +233,12 @@ class Session:
         *,
         add: Iterable[str] = (),
         without: Iterable[str] = (),
+        observe: bool = True,
     ) -> Partitions:
         """How an accelerator splits the decided model. `provider` may be a list of its ops."""
         from explorer.backends.partitions import partitions
 
-        return partitions(self.draft, provider, add=add, without=without)
+        return partitions(self.draft, provider, add=add, without=without, observe=observe)
 
     def result(self) -> Any:
         """The decided model as its format's own object."""
@@ -247,9 +246,51 @@ class Session:
 
     def save(self, path: FilePath, *, overwrite: bool = False) -> Path:
         """Write the decided model. Only `overwrite` lets it replace the source or its weights."""
-        destination = Path(path).expanduser().absolute()
+        destination = full_path(path)
         self.draft.result.save(destination, overwrite=overwrite)
         return destination
+
+    def save_decisions(self, path: FilePath) -> Path:
+        """Write the target and the decisions to a small JSON file, for `replay`."""
+        destination = full_path(path)
+        if destination.suffix.lower() != ".json":
+            raise ExplorerError(f"{destination}: a decisions file's name ends in .json.")
+        protect_sources(destination, [self.model.path])
+        decided = [(self.site(each.site), each) for each in self.decisions]
+        write_decisions(destination, self._target, decided)
+        return destination
+
+    def replay(self, path: FilePath) -> Outcome:
+        """Take a file's decisions as one step. Sites that are gone or changed are reported."""
+        target, stored = read_decisions(full_path(path))
+        if target not in self.model.targets:
+            raise ExplorerError(f"{path} is for the target {target!r}, not for {self.model.name}.")
+        decisions, skipped = [], {}
+        for each in stored:
+            try:
+                if mismatch := each.mismatch(self._sites_by_id.get(each.decision.site)):
+                    raise ExplorerError(mismatch)
+                self._plan(each.decision, target)
+                decisions.append(each.decision)
+            except ExplorerError as refusal:
+                skipped[each.decision.site] = str(refusal)
+        self.target = target
+        outcome = self.decide(decisions, "replayed", skipped)
+        for site_id, cause in skipped.items():
+            warnings.warn(f"{printable(site_id)}: not replayed: {cause}", ExplorerWarning, 2)
+        return outcome
+
+    def to_python(self) -> str:
+        """The lines that bring a fresh `session` to this state."""
+        is_default = self._target == self.model.targets[0]
+        return python_lines(None if is_default else self._target, self.decisions)
+
+    def __repr__(self) -> str:
+        return f"<Session {self.model.name!r}, target {self._target}. {self.sites.summary}>"
+
+    def _repr_html_(self) -> str:
+        title = f"<b>{html_text(self.model.name)}</b>, target {self._target}"
+        return f"<p>{title}</p>{self.sites._repr_html_()}"
 
     def _known_target(self, target: str) -> str:
         if target not in self.model.targets:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from explorer.errors import ExplorerError, file_errors
 from explorer.formats.base import Model
+from explorer.formats.files import full_path
 
 _FORMAT_BY_SUFFIX = {
     ".mlpackage": "coreml",
@@ -35,7 +36,7 @@ def open_model(source: object) -> Model:
     if isinstance(source, str) and _is_model_text(source):
         format_name = "onnx" if "=>" in source and "%" not in source else "mlir"
     elif isinstance(source, str | os.PathLike):
-        source = Path(source).expanduser().absolute()
+        source = full_path(source)
         format_name = _FORMAT_BY_SUFFIX.get(source.suffix.lower(), "onnx")
         _refuse_non_models(source, folders_allowed=format_name == "coreml")
     else:

@@ -1,11 +1,21 @@
 """Writing results so that a failure leaves the old files as they were."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from explorer.errors import ExplorerError, file_errors
+
+FilePath = str | os.PathLike[str]
+
+
+def full_path(path: FilePath) -> Path:
+    """Absolute, so that it means the same after a notebook changes its folder."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise ExplorerError(f"{path!r} is not a path.")
+    return Path(path).expanduser().absolute()
 
 
 def protect_sources(destination: Path, sources: Iterable[Path | None]) -> None:

@@ -24,7 +24,9 @@ _BISECTIONS = 80
 _REFINEMENTS = 3
 
 
-def equal_everywhere(curve: Curve, reference: Callable[[Array], Array], dtype: str) -> bool:
+def equal_everywhere(
+    curve: Curve, reference: Callable[[Array], Array], dtype: str, reference_noise: float = 0.0
+) -> bool:
     with np.errstate(all="ignore"):
         x = _probe_points(curve, dtype)
         results = curve.trace(x)
@@ -32,9 +34,11 @@ def equal_everywhere(curve: Curve, reference: Callable[[Array], Array], dtype: s
         tolerance = (
             _RELATIVE_TOLERANCE * np.abs(expected)
             + _rounding_noise(curve, results)
+            + reference_noise
             + _UNDERFLOW * np.maximum(1, np.abs(x))
         )
-        agrees = np.isfinite(results[-1]) & (np.abs(results[-1] - expected) <= tolerance)
+        difference = np.abs(results[-1] - expected)
+        agrees = np.isfinite(difference) & (difference <= tolerance)
         agrees |= results[-1] == expected
         agrees |= np.isnan(results[-1]) & np.isnan(expected)
         if agrees.all():
@@ -42,6 +46,7 @@ def equal_everywhere(curve: Curve, reference: Callable[[Array], Array], dtype: s
         # Where float64 overflows, as in exp(x) / (1 + exp(x)), a point proves nothing. It is
         # excused if another point vouches for the same piece of the function.
         overflows = np.any([np.isinf(each + 0 * x) for each in _computed(curve, results)], axis=0)
+        overflows |= ~np.isfinite(expected)
         pieces = [tuple(column) for column in np.sign(np.nan_to_num(_switches(curve, x))).T]
     vouched = {piece for piece, good in zip(pieces, agrees, strict=True) if good}
     return all(overflows[at] and x[at] and pieces[at] in vouched for at in np.flatnonzero(~agrees))

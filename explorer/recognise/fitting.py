@@ -104,7 +104,9 @@ class _Trial:
             return None
         scale, alpha = self._estimate(ideal(self.x))
         scale = scale if free_scale else 1.0
-        if not equal_everywhere(ideal, lambda x: scale * self.activation(x, alpha), dtype):
+        # A user's function, such as log(1 + exp(x)), need not be accurate where it is tiny.
+        noise = 1e-14 if self.activation.op else 0.0
+        if not equal_everywhere(ideal, lambda x: scale * self.activation(x, alpha), dtype, noise):
             return None
         moved = [
             (written.number, meant.number)

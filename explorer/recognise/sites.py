@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Literal
 
+from explorer.display import html_table
 from explorer.dtypes import FLOATS, holds
 from explorer.graph import Formula, Graph, Node, Operand, Value
 from explorer.recognise.activations import Activation
@@ -142,6 +143,18 @@ class Site:
             "reasons": [reason.to_record() for reason in self.reasons],
             "decision": self.decision,
         }
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "activation": self.label,
+            "alpha": self.alpha and f"{self.alpha:.7g}",
+            "computes": self.formula,
+            "verdict": self.verdict,
+            "decision": self.decision,
+            "nodes": [f"`{node}`" for node in self.nodes],
+            "reasons": [f"{each.message} {each.help}" for each in self.reasons],
+        }
+        return html_table(("site", self.id), [row for row in facts.items() if row[1]])
 
     def __repr__(self) -> str:
         alpha = "" if self.alpha is None else f" alpha={self.alpha:.7g}"
