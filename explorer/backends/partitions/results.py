@@ -6,16 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from typing import overload
 
 from explorer.backends.partitions.providers import Provider
 from explorer.backends.partitions.waves import Prediction, predict
+from explorer.display import NO_MATHS, counted, html_table, html_text, text_table
 from explorer.draft import Draft
 from explorer.graph import Node
 from explorer.patch import Edit, Patch
 
 _BREAKS_SHOWN = 8
+_HEADINGS = ("unsupported op", "breaks", "first at")
 _NOT_MODELLED = (
     "each op's own limits on types, attributes and constant inputs",
     "onnxruntime's passes before partitioning, such as constant folding",
@@ -26,10 +27,6 @@ _NOT_MODELLED_FOR_COREML = (
     "that newer builds drop a partition made only of trivial ops",
     "ops that the provider takes but its list leaves out",
 )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +40,7 @@ class Partition:
 
     def __repr__(self) -> str:
         ends = " to ".join(map(repr, dict.fromkeys(self.nodes[:1] + self.nodes[-1:])))
-        return f"<Partition of {_count(len(self), 'node')}: {ends}>"
+        return f"<Partition of {counted(len(self), 'node')}: {ends}>"
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +52,7 @@ class Break:
     nodes: tuple[str, ...]
 
     def __repr__(self) -> str:
-        return f"<{self.op}: {_count(self.count, 'break')}>"
+        return f"<{self.op}: {counted(self.count, 'break')}>"
 
 
 class Partitions(Sequence[Partition]):
@@ -123,9 +120,9 @@ class Partitions(Sequence[Partition]):
         taken = sum(map(len, self))
         total = sum(map(len, self._prediction.stages.values()))
         return (
-            f"{_count(len(self), 'partition')} on {self.provider} "
+            f"{counted(len(self), 'partition')} on {self.provider} "
             f"({'observed' if self.observed else 'predicted'}), "
-            f"with {taken:,} of {_count(total, 'node')}."
+            f"with {taken:,} of {counted(total, 'node')}."
         )
 
     @property
@@ -140,17 +137,16 @@ class Partitions(Sequence[Partition]):
         failure = (f"Not observed. {self._failure}",) if self._failure else ()
         return (*failure, f"Not modelled: {'; '.join(gaps)}.")
 
+    def _ranking(self) -> list[tuple[str, int, str]]:
+        return [(each.op, each.count, each.nodes[0]) for each in self.breaks[:_BREAKS_SHOWN]]
+
     def __repr__(self) -> str:
-        ranked = ", ".join(f"{each.op} {each.count}" for each in self.breaks[:_BREAKS_SHOWN])
-        return "\n".join([self.summary, *([f"Breaks: {ranked}."] if ranked else []), *self.caveats])
+        lines = [self.summary, text_table(_HEADINGS, self._ranking()), *self.caveats]
+        return "\n".join(filter(None, lines))
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            f"<tr><td>{escape(each.op)}</td><td>{each.count}</td>"
-            f"<td><code>{escape(each.nodes[0])}</code></td></tr>"
-            for each in self.breaks[:_BREAKS_SHOWN]
+        return (
+            f'<div class="{NO_MATHS}"><b>{html_text(self.summary)}</b>'
+            f"{html_table(_HEADINGS, self._ranking())}"
+            f"<p><small>{html_text(' '.join(self.caveats))}</small></p></div>"
         )
-        head = "<tr><th>Unsupported op</th><th>Breaks</th><th>First at</th></tr>"
-        table = f"<table><thead>{head}</thead><tbody>{rows}</tbody></table>" if rows else ""
-        caveats = escape(" ".join(self.caveats))
-        return f"<div><b>{escape(self.summary)}</b>{table}<p><small>{caveats}</small></p></div>"
