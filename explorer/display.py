@@ -44,7 +44,7 @@ def html_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str
 
 def text_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Aligned columns. A last cell that is a list goes below its row, one line for each item."""
-    table = [list(headings), *map(list, rows)]
+    table: list[list[object]] = [list(headings), *map(list, rows)]
     notes = [row.pop() if isinstance(row[-1], list) else [] for row in table]
     cells = [[printable(cell) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*cells, strict=False)]

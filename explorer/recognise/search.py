@@ -35,11 +35,11 @@ class _Search:
         self.custom_ops = {(a.op.domain, a.op.name): a for a in activations if a.op}
         self.regions = Regions()
         self.sites: dict[Value, Site] = {}
+        self.unmatched: dict[Value, Node] = {}
         self.gates: set[Value] = set()
         self.products = Products(self.regions, self.gates.__contains__, self.sites.__contains__)
 
     def run(self, nodes: Iterable[Node]) -> list[Site]:
-        unmatched = []
         for node in nodes:
             variables = self.regions.add(node)
             if (variables or self.custom_ops) and (site := self._already_fused(node)):
@@ -48,9 +48,10 @@ class _Search:
                 if site := self._best_site(node):
                     self._admit(site)
                 elif self.regions.formulas[node.outputs[0]].op in ("mul", "div"):
-                    unmatched.append(node)
+                    self.unmatched[node.outputs[0]] = node
         taken = {node for site in self.sites.values() for node in site.members}
-        others = (lookalike(node, self.regions) for node in unmatched if node not in taken)
+        suspects = (node for node in self.unmatched.values() if node not in taken)
+        others = (lookalike(node, self.regions) for node in suspects)
         return [*self.sites.values(), *filter(None, others)]
 
     def _already_fused(self, node: Node) -> Site | None:
@@ -107,6 +108,9 @@ class _Search:
                 yield Grouping(x, formula), region
             if x in self.sites and _is_whole(self.sites[x]):
                 break
+            # A gate on top of a gated product is the next layer, not more of the same function.
+            if x in self.unmatched and not _PLAIN_OPS.issuperset(region.ops - {"pow"}):
+                break
         if formula.op in ("mul", "div"):
             for grouping in self.products.groupings(formula):
                 if region := self.regions.region(grouping.formula, grouping.x):
@@ -136,7 +140,8 @@ class _Search:
         if any(_outranks(each, site) for each in inner):
             return
         for each in inner:
-            if not each.output.is_output and set(each.output.consumers) <= set(site.members):
+            private = all(reader in site.members for reader in each.output.consumers)
+            if private and not each.output.is_output:
                 del self.sites[each.output]
         self.sites[site.output] = site
         if site.verdict == "textbook":
@@ -163,6 +168,9 @@ def _rank(site: Site) -> tuple[bool, bool, bool]:
 
 def _outranks(inner: Site, outer: Site) -> bool:
     """x - x * sigmoid(-x) is one SiLU, and so is x * (1 + erf(..)) * 0.5 one GELU."""
+    assert inner.match and outer.match
+    if inner.activation != outer.activation:
+        return False
     if inner.verdict in ("textbook", "fused") or not _is_whole(outer):
         return True
-    return _is_whole(inner) and (inner.activation, inner.alpha) == (outer.activation, outer.alpha)
+    return _is_whole(inner) and (inner.match.input, inner.alpha) == (outer.match.input, outer.alpha)

@@ -49,6 +49,12 @@ def test_an_op_of_the_users_own_domain():
     assert session.check().status == "not checked"
 
 
+def test_it_does_not_hide_a_built_in_one_that_contains_it():
+    explorer.define_activation("smooth", lambda x: np.log1p(np.exp(x)), "Softplus")
+    (site,) = explorer.load(spell("x * Tanh(Log(1 + Exp(x)))")).sites
+    assert site.activation == "mish"
+
+
 def test_another_function_is_not_passed_off_as_it():
     explorer.define_activation("softsign", softsign, "Softsign")
     assert not explorer.load(spell("x / (1.001 + Abs(x))")).sites
