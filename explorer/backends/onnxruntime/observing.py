@@ -1,0 +1,189 @@
+"""Runs onnxruntime's optimizer, and finds each site again in the graph that it saves."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+import onnxruntime as ort
+
+from explorer.backends.base import Finding
+from explorer.backends.onnxruntime.codes import CODES
+from explorer.backends.onnxruntime.convolutions import convolution_before
+from explorer.backends.onnxruntime.patterns import is_passage
+from explorer.backends.onnxruntime.predicting import Standing
+from explorer.backends.onnxruntime.simplified import Simplified
+from explorer.errors import CannotRunError
+from explorer.formats.onnx.model import OnnxModel
+from explorer.formats.onnx.sessions import open_session
+from explorer.formats.onnx.tensors import all_nodes, bodies_of
+from explorer.graph import Graph, Node
+
+ORT_LEVELS = {
+    "disable": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "layout": ort.GraphOptimizationLevel.ORT_ENABLE_LAYOUT,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+
+_FUSED_OPS = {
+    "QuickGelu": "swish",
+    "Swish": "swish",
+    "Gelu": "gelu",
+    "BiasGelu": "gelu",
+    "FastGelu": "gelu_tanh",
+    "HardSwish": "hardswish",
+    "Mish": "mish",
+}
+# Other passes take these away too, so their absence proves nothing.
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Expand", "Shape")
+_TAG = re.compile(r"@\d+@")
+_DECORATION = re.compile(r"^InsertedPrecisionFreeCast_|/QuickGeluFusion/.*$")
+
+
+def quiet_options() -> ort.SessionOptions:
+    """For a session that is hardly run: it needs no threads, and no weights packed for speed."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return options
+
+
+def optimized(proto: onnx.ModelProto, model: OnnxModel, level: str) -> onnx.ModelProto:
+    """Without its weights. Raises CannotRunError."""
+    try:
+        with TemporaryDirectory(prefix="fusion-explorer-") as folder:
+            options = quiet_options()
+            options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "weights"
+            )
+            open_session(proto, model.folder, ORT_LEVELS[level], name=model.name, options=options)
+            return onnx.load(options.optimized_model_filepath, load_external_data=False)
+    except OSError as error:
+        raise CannotRunError(f"Cannot save the optimized graph: {error}.") from error
+
+
+def observe(
+    model: OnnxModel, view: Simplified, places: Sequence[Standing], level: str
+) -> dict[str, Finding]:
+    """`model` is the decided one, and `view` shows it."""
+    twins = {place.site.id: view.twins(place.nodes) for place in places}
+    watched = {node: None for place in places for node in place.nodes}
+    watched |= {twin: None for each in twins.values() for group in each.values() for twin in group}
+    proto = model.native
+    names = {node: node.native.name for node in watched}
+    if any(node.graph.kind != "main" or node.id != name for node, name in names.items()):
+        names = {node: f"@{number}@" for number, node in enumerate(watched)}
+        proto = _tagged(model, {node.outputs[0].id: name for node, name in names.items()})
+    result = _Result(optimized(proto, model, level), names, view, proto is not model.native)
+    # A fused op may have lost every name, so those that can be traced are claimed first.
+    traced = {place.site.id: result.traced(place, twins[place.site.id]) for place in places}
+    return {
+        place.site.id: traced[place.site.id] or result.untraced(place, twins[place.site.id])
+        for place in places
+    }
+
+
+def _tagged(model: OnnxModel, tags: Mapping[str, str]) -> onnx.ModelProto:
+    """A copy whose nodes can be told apart even after inlining has decorated their names."""
+
+    def tag(graph: Graph, nodes: Iterable[onnx.NodeProto]) -> None:
+        for native in nodes:
+            value = graph.values.get(next(filter(None, native.output), ""))
+            if value and value.producer:
+                native.name = tags.get(value.id, native.name)
+                for body, (_, proto) in zip(value.producer.bodies, bodies_of(native), strict=False):
+                    tag(body, proto.node)
+
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model.native)
+    for graph, proto in zip(model.graphs, (copy.graph, *copy.functions), strict=False):
+        tag(graph, proto.node)
+    return copy
+
+
+def _activation_of(node: onnx.NodeProto) -> str | None:
+    if node.op_type in ("Gelu", "Conv", "FusedConv"):
+        words = {attribute.s for attribute in node.attribute}
+        if b"tanh" in words:
+            return "gelu_tanh"
+        if b"HardSwish" in words:
+            return "hardswish"
+    return _FUSED_OPS.get(node.op_type)
+
+
+class _Result:
+    """The optimized graph: which of the watched nodes are left, and which fused ops are new."""
+
+    def __init__(
+        self, proto: onnx.ModelProto, names: Mapping[Node, str], view: Simplified, tagged: bool
+    ) -> None:
+        self._names = names
+        self._view = view
+        self._left: set[tuple[str, str]] = set()
+        self._fused: dict[tuple[str, str], onnx.NodeProto] = {}
+        self._unclaimed: dict[int, onnx.NodeProto] = {}
+        self._tensors: set[str] = set()
+        for node in all_nodes(proto):
+            name = found[0] if tagged and (found := _TAG.search(node.name)) else node.name
+            self._left.add((name, node.op_type))
+            self._tensors.update(node.output)
+            if activation := _activation_of(node):
+                self._unclaimed[id(node)] = node
+                for clue in (name, node.output[0]):
+                    self._fused[activation, _DECORATION.sub("", clue)] = node
+
+    def _is_left(self, node: Node) -> bool:
+        name = self._names[node]
+        return (name, node.op) in self._left or (name, f"QLinear{node.op}") in self._left
+
+    def _gates(self, place: Standing) -> list[Node]:
+        """The nodes that a fusion, and nothing else, takes away."""
+        work = [node for node in place.nodes if not is_passage(node)]
+        return [node for node in work if node.op not in _ARITHMETIC] or work[-1:]
+
+    def _results(self, nodes: Iterable[Node]) -> list[str]:
+        results = [copy for node in nodes for copy in self._view.copies(node.outputs[0])]
+        ends = [n.outputs[0] for n in self._view.readers(results) if n.op == "Identity"]
+        return [value.name for value in (*results, *ends)]
+
+    def traced(self, place: Standing, twins: Mapping[Node, list[Node]]) -> Finding | None:
+        nodes = [*place.nodes, *(twin for group in twins.values() for twin in group)]
+        clues = [*(self._names[node] for node in nodes), *self._results(nodes)]
+        if place.activation == "hardswish" and place.x:
+            chain = convolution_before(self._view, place.x)
+            clues += [f"{node.outputs[0].name}_nchwc" for node in chain]
+        ops = [op for clue in clues if (op := self._fused.get((place.activation, clue)))]
+        for op in ops:
+            self._unclaimed.pop(id(op), None)
+        if place.op and self._is_left(place.op):
+            return Finding(True, op=place.op.op)
+        if any(map(self._is_left, self._gates(place))):
+            return Finding(False)
+        return Finding(True, op=ops[0].op_type) if ops else None
+
+    def untraced(self, place: Standing, twins: Mapping[Node, list[Node]]) -> Finding:
+        """Its gates are gone, and no fused op bears one of its names."""
+        root = place.nodes[-1]
+        merged = [twin for gate in self._gates(place) for twin in twins.get(gate, ())]
+        if any(map(self._is_left, merged)) or not place.site.match:
+            return Finding(False)
+        in_main = root.graph.kind == "main"
+        if place.op and in_main and self._tensors.intersection(self._results([place.op])):
+            return Finding(False)
+        for key, op in self._unclaimed.items():
+            if _activation_of(op) == place.activation:
+                del self._unclaimed[key]
+                return Finding(True, op=op.op_type)
+        if place.op or any(map(self._is_left, place.nodes)):
+            return Finding(False)
+        message = (
+            f"`{root.id}` is not in the optimized graph, and no fused op took its place: it is "
+            "computed ahead of time, or never runs."
+        )
+        return Finding(False, (CODES.reason("eliminated", message, *place.site.nodes),))
