@@ -1,0 +1,118 @@
+"""Splices edits into the text. Every byte outside a replaced or dead op stays as it was."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import unified_diff
+from typing import NamedTuple
+
+from explorer.formats.mlir.syntax import Document, Op
+from explorer.patch import Patch
+
+_LINE_END = re.compile(rb"\r\n?|\n")
+_REST_IS_BLANK = re.compile(rb"[ \t]*+(?:\r\n?|\n|\Z)")
+_INDENT = re.compile(rb"[ \t]*+")
+_CONTEXT_LINES = 2
+_LONGEST_SHOWN_LINE = 400
+
+
+class Splice(NamedTuple):
+    start: int
+    end: int
+    text: bytes
+
+
+def splices(document: Document, patch: Patch) -> list[Splice]:
+    found = [_removal(document, node.native) for node in patch.removed]
+    for root, edit in patch.edits.items():
+        statements = [text for node in edit.nodes for text in node.native.statements]
+        found.append(_replacement(document, root.native, statements))
+    return sorted(found)
+
+
+def spliced(
+    data: bytes, changes: Iterable[Splice], start: int = 0, end: int | None = None
+) -> bytes:
+    view, parts = memoryview(data), list[bytes | memoryview]()
+    for change in changes:
+        parts += [view[start : change.start], change.text]
+        start = change.end
+    return b"".join([*parts, view[start:end]])
+
+
+def _indent_before(document: Document, op: Op) -> int:
+    """Where the spaces before the op start."""
+    at = op.start
+    while at and document.data[at - 1] in b" \t":
+        at -= 1
+    return at
+
+
+def _starts_line(document: Document, at: int) -> bool:
+    return at == document.top.start or document.data[at - 1] in b"\r\n"
+
+
+def _removal(document: Document, op: Op) -> Splice:
+    margin = _indent_before(document, op)
+    rest = _REST_IS_BLANK.match(document.data, op.end)
+    if rest and _starts_line(document, margin):
+        return Splice(margin, rest.end(), b"")
+    spaces = _INDENT.match(document.data, op.end)
+    assert spaces
+    return Splice(op.start, spaces.end(), b"")
+
+
+def _replacement(document: Document, op: Op, statements: Sequence[str]) -> Splice:
+    data, margin = document.data, _indent_before(document, op)
+    indent = data[margin : op.start] if _starts_line(document, margin) else b"  "
+    before = data[max(margin - 2, 0) : margin]
+    line_end = _LINE_END.search(before) or _LINE_END.search(data, op.end, op.end + 10_000)
+    separator = (b"\r\n" if before == b"\r\n" else line_end[0] if line_end else b"\n") + indent
+    location = b" " + data[op.location : op.end] if op.location > max(op.colon, op.arrow) else b""
+    texts = (each.encode().replace(b"\n", separator) + location for each in statements)
+    return Splice(op.start, op.end, separator.join(texts))
+
+
+def diff(document: Document, changes: Sequence[Splice]) -> str:
+    """Unified, and made from the changed lines alone, so its cost does not grow with the file."""
+    lines = [f"--- {document.name}", f"+++ {document.name}"]
+    drift = 0
+    for start, end, group in _hunks(document, changes):
+        old = _shown_lines(document.data[start:end])
+        new = _shown_lines(spliced(document.data, group, start, end))
+        first = document.line_of(start)
+        lines.append(f"@@ -{first},{len(old)} +{first + drift},{len(new)} @@")
+        lines += list(unified_diff(old, new, n=len(old) + len(new), lineterm=""))[3:]
+        drift += len(new) - len(old)
+    return "\n".join(lines) + "\n"
+
+
+def _shown_lines(text: bytes) -> list[str]:
+    most = _LONGEST_SHOWN_LINE
+    return [
+        line[:most].decode(errors="replace") + ("…" if len(line) > most else "")
+        for line in text.splitlines()
+    ]
+
+
+def _hunks(
+    document: Document, changes: Sequence[Splice]
+) -> Iterator[tuple[int, int, list[Splice]]]:
+    data = document.data
+    start = end = 0
+    group: list[Splice] = []
+    for change in changes:
+        low, high = document.line_start(change.start), change.end - 1
+        for _ in range(_CONTEXT_LINES):
+            step = 2 if data[max(low - 2, 0) : low] == b"\r\n" else 1
+            low = document.line_start(max(low - step, 0))
+        for _ in range(_CONTEXT_LINES + 1):
+            high = data.find(b"\n", high) + 1 or len(data)
+        if group and low > end:
+            yield start, end, group
+            group = []
+        start, end = start if group else low, high
+        group.append(change)
+    if group:
+        yield start, end, group
