@@ -282,5 +282,7 @@ def test_what_onnxruntime_saved_at_extended(models, tmp_path, name):
     session = explorer.load(extended)
     assert not session.lower_all().skipped
     saved = session.save(tmp_path / "lowered.onnx")
+    added = {node.op for edit in session.draft.edits.values() for node in edit.nodes}
+    assert "Shape" not in added, "a transpose was spelled as if its rank were unknown"
     assert not {"QuickGelu", "FusedConv", "FusedMatMul", "FusedGemm"} & set(ops(onnx.load(saved)))
     assert_same_outputs(extended, saved, inputs_for(session.model.native), 1e-4)

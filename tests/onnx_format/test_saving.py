@@ -218,7 +218,13 @@ def test_a_file_that_reads_back_wrong_is_not_kept(tmp_path, monkeypatch, damage)
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("absent/out.onnx", "No such file"), ("in", "is a folder"), ("in/m.onnx/out", "Not a dir")],
+    [
+        ("absent/out.onnx", "No such file"),
+        ("in", "is a folder"),
+        ("out.json", "read as json"),
+        ("out.MLIR", "read as mlir"),
+        ("in/m.onnx/out", "Not a dir"),
+    ],
 )
 def test_a_bad_destination_is_named(source, tmp_path, name, cause):
     with pytest.raises(ExplorerError, match=cause) as caught:

@@ -87,7 +87,7 @@ RESPELLED = [
     (16, "y = GridSample(x, grid)"),
 ]
 UNCHANGED = [
-    (10, "y = MaxPool<kernel_shape=[2, 2], strides=[3, 3], ceil_mode=1>(x)"),
+    (10, "y = MaxPool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(x)"),
     (10, "y = AveragePool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, pads=[1,1,1,1]>(x)"),
     (
         11,
@@ -163,6 +163,15 @@ def test_what_cannot_be_kept_is_refused_and_nothing_changes(opset, body, cause):
     with pytest.raises(explorer.ExplorerError, match=cause):
         session.apply("z")
     assert session.decisions == ()
+
+
+@given(st.integers(4, 9), st.integers(1, 4), st.integers(1, 4), st.integers(0, 1))
+def test_a_pool_is_refused_exactly_where_its_shape_would_change(size, kernel, stride, pad):
+    window = f"kernel_shape=[{kernel}], strides=[{stride}], pads=[{pad}, {pad}]"
+    body = f"y = MaxPool<{window}, ceil_mode=1>(x)"
+    old, new = (graph(body, f"(float[1,1,{size}] x) => (float[] y)", opset=n) for n in (12, 22))
+    before, after = (onnx.shape_inference.infer_shapes(each).graph.output for each in (old, new))
+    assert (upgrade_obstacle(open_model(old), 24) is None) == (before == after)
 
 
 NESTED = """

@@ -186,9 +186,21 @@ def _fused_matmul(c: _Compound) -> None:
         c.times(y, alpha)
 
 
-def _rank(value: Value) -> int | None:
-    shape = value.type.shape
-    return None if shape is None else len(shape)
+def _rank(value: Value, steps: int = 4) -> int | None:
+    """Inference stops at an op that it does not know, but the last few ops may fix the rank."""
+    shape, node = value.type.shape, value.producer
+    if shape is not None:
+        return len(shape)
+    if node is None or node.domain or not steps:
+        return None
+    if node.op == "Transpose":
+        return next((len(each.ints) or None for each in node.native.attribute), None)
+    if node.op == "Reshape" and (dims := node.inputs[-1].type.shape):
+        return dims[0] if isinstance(dims[0], int) else None
+    if node.op in ("Add", "Sub", "Mul", "Div", "Cast", "Softmax"):
+        ranks = [_rank(each, steps - 1) for each in node.inputs]
+        return None if None in ranks else max(filter(None, ranks), default=0)
+    return None
 
 
 _END = 2**62

@@ -229,6 +229,27 @@ def _grid_sample(r: Respelling) -> None:
         r.set("mode", mode.removeprefix(b"bi"))
 
 
+def _pool_in_padding(r: Respelling) -> None:
+    if not r.get("ceil_mode") or r.get("auto_pad", b"").startswith(b"SAME"):
+        return
+    kernel = r.get("kernel_shape", [])
+    ones, shape = [1] * len(kernel), r.type_of(r.node.input[0]).shape
+    pads = r.get("pads", [0] * 2 * len(kernel))
+    for size, width, stride, dilation, before, after in zip(
+        shape[2:] if shape else [None] * len(kernel),
+        kernel,
+        r.get("strides", ones),
+        r.get("dilations", ones),
+        pads,
+        pads[len(kernel) :],
+        strict=False,
+    ):
+        span = (width - 1) * dilation + 1
+        overhang = (span - size - before - after) % stride if isinstance(size, int) else stride - 1
+        if after + overhang >= span:
+            raise Obstacle("may have a last window in its padding, which opset 22 drops")
+
+
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 _AXES = _inputs(("axes", "int64"))
 
@@ -259,4 +280,5 @@ CHANGES: tuple[tuple[int, tuple[str, ...], Callable[[Respelling], None]], ...] =
     (20, ("DFT",), _dft),
     (20, ("GridSample",), _grid_sample),
     (21, ("GroupNormalization",), _refuse("scales by group, and from opset 21 on by channel")),
+    (22, ("AveragePool", "LpPool", "MaxPool"), _pool_in_padding),
 )

@@ -38,7 +38,7 @@ def upgrade_obstacle(model: OnnxModel, opset: int) -> str | None:
     for scope, view, version in outdated:
         given = _attributes_always_given(proto, scope)
         for node in view.walk():
-            if node.domain not in _DEFAULT_DOMAIN:
+            if node.domain or node.callee:
                 continue
             cause = _op_obstacle(node.op, version, opset)
             if cause is None and _changes(node.op, version, opset):
