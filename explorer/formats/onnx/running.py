@@ -1,0 +1,141 @@
+"""Runs an ONNX model, or one site of it, on onnxruntime with the optimizer off.
+
+With the optimizer on, onnxruntime would fuse the original too, and a check would compare the
+fused op with itself.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnxruntime as ort
+from onnx import ModelProto, TensorProto, helper
+
+from explorer.dtypes import Array
+from explorer.formats.base import Runner, SiteKernels
+from explorer.formats.onnx.isolating import isolated
+from explorer.formats.onnx.probing import expose_nested
+from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
+from explorer.formats.onnx.tensors import all_nodes
+from explorer.patch import Edit
+from explorer.recognise.sites import Site
+
+if TYPE_CHECKING:
+    from explorer.formats.onnx.model import OnnxModel
+
+_RANDOM_OPS = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial"}
+    | {"Bernoulli"}
+)
+_BFLOAT16 = "tensor(bfloat16)"
+
+
+def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
+    """A probe inside a function or a body comes back flat, in float64, from all of its runs."""
+    proto, engine = model.native, f"{ENGINE}, optimizer off"
+    main = {name for node in proto.graph.node for name in node.output[:]}
+    main |= {each.name for each in (*proto.graph.input, *proto.graph.initializer)}
+    nested = [probe for probe in probes if probe not in main and "::" in probe]
+    is_random = any(node.op_type in _RANDOM_OPS for node in all_nodes(proto))
+    parts: dict[str, list[str]] = {}
+    if nested or is_random:
+        proto = deepcopy(proto)
+        parts = expose_nested(type(model)(proto, model.name, model.path), nested) if nested else {}
+    if is_random:
+        _fix_seeds(proto)
+        engine += ", random ops given a fixed seed"
+    outputs = {output.name for output in proto.graph.output}
+    addition = ModelProto()
+    for probe in dict.fromkeys(probes):
+        if probe in main and probe not in outputs:
+            addition.graph.output.add(name=probe)
+    session = open_session(
+        proto, model.folder, name=model.name, source=model.path, addition=addition
+    )
+    execute = _executor(session, model.name)
+
+    def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
+        results = execute(inputs)
+        for probe, names in parts.items():
+            results[probe] = np.concatenate([results.pop(name).ravel() for name in names])
+        return results
+
+    return Runner(engine, run)
+
+
+def kernels(model: OnnxModel, site: Site, edit: Edit) -> SiteKernels:
+    dtype = site.dtype or "float32"
+    widened = dtype == "bfloat16"
+    note = ", in float32 for want of bfloat16 kernels" if widened else ""
+
+    def kernel(replacement: Edit | None) -> Callable[[Array], Array]:
+        @cache
+        def session() -> ort.InferenceSession:
+            options = ort.SessionOptions()
+            options.intra_op_num_threads = 1
+            return open_session(isolated(model, site, replacement), name=site.id, options=options)
+
+        def run(x: Array) -> Array:
+            ready = session()
+            with refusals(site.id):
+                y: Array = ready.run(None, {"x": x.astype(np.float32) if widened else x})[0]
+            return y.astype(site.output.dtype or dtype) if widened else y
+
+        return run
+
+    engine = f"{ENGINE}, optimizer off, one thread{note}"
+    return SiteKernels(engine, kernel(None), kernel(edit), stand_in=widened)
+
+
+def _fix_seeds(proto: ModelProto) -> None:
+    """One seed for all, since another optimizer may rename and reorder the random ops."""
+    for node in all_nodes(proto):
+        if node.op_type in _RANDOM_OPS and all(each.name != "seed" for each in node.attribute):
+            node.attribute.append(helper.make_attribute("seed", 1.0))
+
+
+def _executor(
+    session: ort.InferenceSession, name: str
+) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+    outputs = session.get_outputs()
+    names = [output.name for output in outputs]
+    # onnxruntime converts no bfloat16 from or to NumPy.
+    by_pointer = any(each.type == _BFLOAT16 for each in (*session.get_inputs(), *outputs))
+
+    def execute(inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with refusals(name):
+            if by_pointer:
+                feed = {key: _to_value(array) for key, array in inputs.items()}
+                results = list(map(_from_value, session.run_with_ort_values(names, feed)))
+            else:
+                results = session.run(names, dict(inputs))
+        return dict(part for pair in zip(names, results, strict=True) for part in _tensors(*pair))
+
+    return execute
+
+
+def _to_value(array: Array) -> ort.OrtValue:
+    if array.dtype.name == "bfloat16":
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, TensorProto.BFLOAT16)
+    return ort.OrtValue.ortvalue_from_numpy(array)
+
+
+def _from_value(value: ort.OrtValue) -> Any:
+    if value.data_type() != _BFLOAT16:
+        return value.numpy()
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(content, "bfloat16").reshape(value.shape())
+
+
+def _tensors(name: str, result: Any) -> Iterator[tuple[str, Array]]:
+    """A sequence or a map gives one tensor for each element, and an absent optional none."""
+    if isinstance(result, list | dict):
+        for key, element in result.items() if isinstance(result, dict) else enumerate(result):
+            yield from _tensors(f"{name}[{key}]", element)
+    elif result is not None:
+        yield name, np.asarray(result)

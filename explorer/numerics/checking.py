@@ -1,0 +1,252 @@
+"""Runs two models on the same inputs, and holds the second against the first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from explorer.draft import Draft
+from explorer.dtypes import Array
+from explorer.errors import CannotRunError, ExplorerError
+from explorer.formats.base import Model, Runner
+from explorer.formats.scanning import sites_of
+from explorer.numerics.differences import compare_outputs, interface_faults
+from explorer.numerics.inputs import Inputs
+from explorer.numerics.observing import Feed, Observation, Progress, no_progress, observe
+from explorer.numerics.pairing import pair_sites
+from explorer.numerics.results import Check, OutputCheck, SiteCheck
+from explorer.numerics.sensitivity import excused, nudged
+from explorer.numerics.site_checks import Subject, blank, judge_by_sweep
+from explorer.numerics.sweeping import SweepsBetween, sweep
+from explorer.numerics.tolerances import coarsest
+
+_NOT_RUN = Observation("", {}, {})
+
+
+def check(
+    draft: Draft, inputs: Inputs = None, *, seed: int = 0, progress: Progress | None = None
+) -> Check:
+    """The decided model against the original, at each changed site and at the outputs."""
+    progress = progress or no_progress
+    feed = Feed(draft.model, inputs, seed)
+    progress("Sweeping the sites", 0.0)
+    subjects = []
+    for site in draft.sites:
+        # A site whose result nothing reads any more has gone with the edit that enclosed it.
+        if (edit := draft.edits.get(site.id)) and site.root in draft.patch.edits:
+            swept = sweep(draft.model, site, edit) if site.match else None
+            subjects.append(Subject(site, draft.decisions[site.id], swept))
+    result = _Comparison(draft.model, draft.result, subjects, feed, progress).run()
+    return replace(result, unchanged=not subjects)
+
+
+def check_models(
+    before: Model,
+    after: Model,
+    inputs: Inputs = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Check:
+    """Any two models, such as an original and what another optimizer made of it."""
+    progress = progress or no_progress
+    if before.format != after.format:
+        raise ExplorerError(
+            f"Cannot compare {before.name} ({before.format}) with {after.name} ({after.format}): "
+            "both must have the same format."
+        )
+    feed = Feed(before, inputs, seed)
+    progress("Pairing the sites", 0.0)
+    if faults := list(interface_faults(before, after)):
+        return Check("failed", " ".join(faults[:4]))
+    old_sites, new_sites = sites_of(before), sites_of(after)
+    pairs, between = pair_sites(before, old_sites, after, new_sites), SweepsBetween(before, after)
+    lookalikes = {site.id: site for site in new_sites if site.verdict == "lookalike"}
+    subjects = []
+    for site in old_sites:
+        if new := pairs.get(site):
+            change = "kept" if new.formula == site.formula else f"now {new.verdict}"
+            subjects.append(Subject(site, change, between(site, new), new))
+        elif site.verdict != "lookalike":
+            counterpart = lookalikes.get(site.id) if site.match else None
+            subjects.append(Subject(site, "not paired", None, counterpart))
+    # Where the second has no activation left over, the first's went into larger ops.
+    are_absorbed = len(pairs) == sum(site.match is not None for site in new_sites)
+    comparison = _Comparison(before, after, subjects, feed, progress)
+    return comparison.run(may_lose_sites=are_absorbed)
+
+
+class _Comparison:
+    def __init__(
+        self,
+        before: Model,
+        after: Model,
+        subjects: Sequence[Subject],
+        feed: Feed,
+        progress: Progress,
+    ) -> None:
+        self._before, self._after = before, after
+        self._subjects, self._feed, self._progress = subjects, feed, progress
+        dtypes = [each.sweep.dtype if each.sweep else each.site.dtype for each in subjects]
+        self._precision = coarsest(dtypes, default="float64")
+        self._output_ids = [value.id for value in before.graphs[0].outputs]
+        self._old = self._new = _NOT_RUN
+        self._obstacle = ""
+        self._nudged: list[Observation] | None = None
+
+    def run(self, may_lose_sites: bool = False) -> Check:
+        broken = self._run_both()
+        self._progress("Comparing", 0.85)
+        sites = list(self._judge_sites())
+        outputs: list[OutputCheck] = []
+        if not self._obstacle:
+            outputs = compare_outputs(self._old.outputs, self._new.outputs, self._precision)
+        if all(site.status != "failed" for site in sites):
+            outputs = [self._excused(each, partial(self._moved, each.name)) for each in outputs]
+        pairs = list(zip(self._subjects, sites, strict=True))
+        lost = [
+            result
+            for subject, result in pairs
+            if subject.change == "not paired"
+            and (may_lose_sites or subject.site.match is None)
+            and subject.new not in self._new.sites
+            and result.status == "not checked"
+        ]
+        notes = () if self._obstacle else tuple(self._notes(sites, lost))
+        result = Check(
+            "passed", "", tuple(sites), tuple(outputs), None, self._old.engine, str(self._feed)
+        )
+        result = self._conclude(replace(result, notes=notes), lost, broken)
+        self._progress("Done", 1.0)
+        return result
+
+    def _observe(self, model: Model, run: Callable[[Runner], dict[str, Array]]) -> Observation:
+        return observe(model, [each.old for each in self._subjects], self._output_ids, run)
+
+    def _run_both(self) -> bool:
+        """Returns whether the second model loads and then refuses what the first one took."""
+        started = []
+
+        def run_second(runner: Runner) -> dict[str, Array]:
+            started.append(runner.engine)
+            return self._feed.run(runner)
+
+        try:
+            self._progress("Running the original", 0.1)
+            self._old = self._observe(self._before, self._feed.run)
+            self._progress("Running the changed model", 0.5)
+            probes = [each.new for each in self._subjects]
+            self._new = observe(self._after, probes, self._output_ids, run_second)
+        except CannotRunError as error:
+            only_second = "" if self._old is _NOT_RUN else "Only the original runs. "
+            self._obstacle = f"{only_second}{error}"
+        return bool(self._obstacle and started)
+
+    def _judge_sites(self) -> Iterator[SiteCheck]:
+        all_right = True
+        for subject in self._subjects:
+            old, new = self._old.sites.get(subject.old), self._new.sites.get(subject.new)
+            if subject.sweep:
+                result = judge_by_sweep(subject, old, new, first_to_differ=all_right)
+            else:
+                result = self._judge_by_result(subject, all_right)
+            all_right = all_right and result.status != "failed"
+            yield result
+
+    def _judge_by_result(self, subject: Subject, all_right: bool) -> SiteCheck:
+        old, new = self._old.sites.get(subject.old), self._new.sites.get(subject.new)
+        result = blank(subject, old)
+        if self._obstacle:
+            return replace(result, detail="It can be compared only in a model that runs.")
+        if subject.counterpart:
+            detail = f"It became another function: {subject.counterpart.reasons[0].message}"
+            return replace(result, status="failed", detail=detail)
+        if old is None:
+            return replace(result, detail="The inputs did not reach it.")
+        if new is None:
+            return replace(result, detail="The second model has neither it nor its tensor.")
+        drift = subject.drift(old, new, self._precision)
+        if drift.status == "failed" and not all_right:
+            return replace(result, detail="An earlier site has already changed its input.")
+
+        def moved(run: Observation) -> OutputCheck:
+            return subject.drift(old, run.sites.get(subject.old, old), self._precision)
+
+        drift = self._excused(drift, moved)
+        detail = f"On real activations only. {drift.detail}"
+        return replace(result, status=drift.status, detail=detail, error=drift.absolute)
+
+    def _moved(self, name: str, run: Observation) -> OutputCheck:
+        old = self._old.outputs[name]
+        return compare_outputs({name: old}, {name: run.outputs.get(name, old)}, self._precision)[0]
+
+    def _excused(
+        self, result: OutputCheck, moved: Callable[[Observation], OutputCheck]
+    ) -> OutputCheck:
+        if result.status != "failed" or result.relative is None:
+            return result
+        if self._nudged is None:
+            self._progress("Measuring how far rounding moves the results", 0.9)
+            sites = [subject.site for subject in self._subjects]
+            self._nudged = []
+            for model, arrays in nudged(self._before, sites, self._feed.arrays or {}):
+                try:
+                    self._nudged.append(self._observe(model, partial(_run_on, arrays)))
+                except CannotRunError:
+                    break
+        return excused(result, [moved(run) for run in self._nudged])
+
+    def _notes(self, sites: Sequence[SiteCheck], lost: Sequence[SiteCheck]) -> Iterator[str]:
+        if lost:
+            yield (
+                f"{_some(lost)} could not be found in the second model, so only the outputs "
+                "vouch for that part."
+            )
+        if unreached := [site for site in sites if site.sweep and site.seen is None]:
+            yield f"The inputs did not reach {_some(unreached)}; only the sweep covers that."
+
+    def _conclude(self, result: Check, lost: Sequence[SiteCheck], broken: bool) -> Check:
+        site = next((each for each in result.sites if each.status == "failed"), None)
+        output = next((each for each in result.outputs if each.status == "failed"), None)
+        if site:
+            cause = f"`{site.id}` is the first site that diverges. {site.detail}"
+            notes = (*result.notes, *filter(None, [self._obstacle]))
+            return replace(
+                result, status="failed", cause=cause, first_divergence=site.id, notes=notes
+            )
+        if output:
+            first = self._first_to_drift()
+            where = f" The first site that diverges is `{first}`, whose input differs already."
+            cause = f"the output `{output.name}` differs. {output.detail}{where if first else ''}"
+            return replace(result, status="failed", cause=cause, first_divergence=first)
+        if self._obstacle:
+            return replace(
+                result, status="failed" if broken else "not checked", cause=self._obstacle
+            )
+        tolerated = {site.id for site in lost}
+        causes = [
+            *(f"the output `{o.name}`. {o.detail}" for o in result.outputs if o.status != "passed"),
+            *(
+                f"the site `{site.id}`. {site.detail}"
+                for site in result.sites
+                if site.status != "passed" and site.id not in tolerated
+            ),
+        ]
+        if not any(array.size for array in self._old.outputs.values()):
+            causes.append("the outputs are empty on these inputs.")
+        return replace(result, status="not checked", cause=causes[0]) if causes else result
+
+    def _first_to_drift(self) -> str | None:
+        for subject in self._subjects:
+            old, new = self._old.sites.get(subject.old), self._new.sites.get(subject.new)
+            if old and new and subject.has_drifted(old, new, self._precision):
+                return subject.site.id
+        return None
+
+
+def _run_on(arrays: Mapping[str, Array], runner: Runner) -> dict[str, Array]:
+    return runner.run(arrays)
+
+
+def _some(sites: Sequence[SiteCheck]) -> str:
+    return f"`{sites[0].id}`" + f" and {len(sites) - 1:,} more" * (len(sites) > 1)

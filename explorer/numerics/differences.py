@@ -1,0 +1,131 @@
+"""Compares what two models declare, and then one tensor with another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from explorer.dtypes import FLOATS, Array
+from explorer.formats.base import Model
+from explorer.graph import TensorType
+from explorer.numerics.results import OutputCheck
+from explorer.numerics.tolerances import AT_OUTPUT, coarsest
+
+_MEDIAN_OF = 4096
+
+
+def interface_faults(before: Model, after: Model) -> Iterator[str]:
+    """Differences in the declared inputs and outputs, which need no run to be seen."""
+    old, new = before.input_specs(), after.input_specs()
+    # An optimizer may fold an input that has a default, or list its weights as such inputs.
+    optional = {spec.name for spec in (*old, *new) if spec.optional}
+    one, other = ({s.name: s.type for s in specs if s.name not in optional} for specs in (old, new))
+    yield from _faults("input", one, other)
+    one, other = ({v.name: v.type for v in model.graphs[0].outputs} for model in (before, after))
+    yield from _faults("output", one, other)
+
+
+def _faults(
+    kind: str, old: Mapping[str, TensorType], new: Mapping[str, TensorType]
+) -> Iterator[str]:
+    for name in {**old, **new}:
+        if name not in old or name not in new:
+            yield f"The {kind} `{name}` is {'new' if name in new else 'gone'}."
+        elif _conflict(old[name], new[name]):
+            yield f"The {kind} `{name}` was {old[name]} and is now {new[name]}."
+
+
+def _conflict(old: TensorType, new: TensorType) -> bool:
+    if old.dtype and new.dtype and old.dtype != new.dtype:
+        return True
+    if old.shape is None or new.shape is None:
+        return False
+    return len(old.shape) != len(new.shape) or any(
+        isinstance(one, int) and isinstance(other, int) and one != other
+        for one, other in zip(old.shape, new.shape, strict=True)
+    )
+
+
+def compare_outputs(
+    before: Mapping[str, Array], after: Mapping[str, Array], precision: str | None
+) -> list[OutputCheck]:
+    checks = []
+    for name in {**before, **after}:
+        if name in before and name in after:
+            checks.append(compare_tensors(name, before[name], after[name], precision))
+        else:
+            checks.append(
+                OutputCheck(name, "failed", f"It is {'new' if name in after else 'gone'}.")
+            )
+    return checks
+
+
+def compare_tensors(name: str, before: Array, after: Array, precision: str | None) -> OutputCheck:
+    """`precision` is the coarsest dtype that the values went through on their way."""
+    old, new = (str(TensorType(array.dtype.name, array.shape)) for array in (before, after))
+    if old != new:
+        return OutputCheck(name, "failed", f"It was {old} and is now {new}.", old)
+    if before.dtype.name not in FLOATS:
+        return _compare_exactly(
+            OutputCheck(name, "passed", "Identical.", old, 0, 0, 0), before, after
+        )
+    tolerance = AT_OUTPUT[coarsest([before.dtype.name, precision])]
+    result = OutputCheck(name, "passed", "Identical.", old, 0.0, 0.0, tolerance)
+    with np.errstate(all="ignore"):
+        if np.isfinite(before).all() and np.array_equal(before, after):
+            return result
+        return _compare_floats(result, before.astype(np.float64), after.astype(np.float64))
+
+
+def _compare_exactly(result: OutputCheck, before: Array, after: Array) -> OutputCheck:
+    changed = np.count_nonzero(before != after)
+    if not changed:
+        return result
+    is_number = before.dtype.kind not in "OSUc"
+    gap = float(np.abs(before.astype(float) - after.astype(float)).max()) if is_number else None
+    detail = f"{changed:,} of {before.size:,} elements differ."
+    share = float(changed / before.size)
+    return replace(result, status="failed", detail=detail, absolute=gap, relative=share)
+
+
+def _compare_floats(result: OutputCheck, before: Array, after: Array) -> OutputCheck:
+    both = np.isfinite(before) & np.isfinite(after)
+    remark = ""
+    if not both.all():
+        nans = int(np.isnan(before).sum()), int(np.isnan(after).sum())
+        infs = int(np.isinf(before).sum()), int(np.isinf(after).sum())
+        result = replace(result, nans=nans, infs=infs)
+        # An original may overflow where the fused op does not. The reverse is a fault.
+        spoilt = np.count_nonzero(~np.isfinite(after) & ~np.isnan(before) & (after != before))
+        unmeasured = replace(result, absolute=None, relative=None)
+        if spoilt:
+            return replace(
+                unmeasured, status="failed", detail=f"{spoilt:,} elements became NaN or Inf."
+            )
+        if not both.any():
+            detail = "The original has no finite value to compare. Give inputs that suit it."
+            return replace(unmeasured, status="not checked", detail=detail)
+        remark = f" {both.size - both.sum():,} are NaN or Inf in the original, and left out."
+        before, after = before[both], after[both]
+    gaps, sizes = np.abs(after - before).ravel(), np.abs(before).ravel()
+    absolute = float(gaps.max())
+    if not absolute:
+        return replace(result, detail=f"Identical.{remark}")
+    relative = float((gaps / (sizes + (_typical(sizes) or absolute))).max())
+    assert result.tolerance is not None
+    return replace(
+        result,
+        status="passed" if relative <= result.tolerance else "failed",
+        detail=f"Absolute error {absolute:.3g}, relative {relative:.3g} against a tolerance of "
+        f"{result.tolerance:g}.{remark}",
+        absolute=absolute,
+        relative=relative,
+    )
+
+
+def _typical(sizes: Array) -> float:
+    """The median, since masked logits near the largest float would swamp a mean."""
+    sizes = sizes[(sizes > 0) & (sizes < 1e30)]
+    return float(np.median(sizes[:: sizes.size // _MEDIAN_OF + 1])) if sizes.size else 0.0
