@@ -15,11 +15,13 @@ from explorer.session import Session
 
 if TYPE_CHECKING:
     from explorer.comparison import compare
+    from explorer.reporting import write_report
     from explorer.widgets import Explorer, GraphView, NumericsPlot, SiteList
 
 # Imported on first use, so that a script pays for no widget.
 _LAZY = {
     "compare": "explorer.comparison",
+    "write_report": "explorer.reporting",
     **dict.fromkeys(("Explorer", "GraphView", "NumericsPlot", "SiteList"), "explorer.widgets"),
 }
 
@@ -39,6 +41,7 @@ __all__ = [
     "explore",
     "forget_activation",
     "load",
+    "write_report",
 ]
 
 

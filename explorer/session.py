@@ -245,7 +245,7 @@ class Session:
         return self.model.patched(self.draft.patch).native
 
     def save(self, path: FilePath, *, overwrite: bool = False) -> Path:
-        """Write the decided model. Only `overwrite` lets it replace the source or its weights."""
+        """Write the decided model. Only `overwrite` lets it replace the source."""
         destination = full_path(path)
         self.draft.result.save(destination, overwrite=overwrite)
         return destination

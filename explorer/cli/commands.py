@@ -100,7 +100,7 @@ def scan(
 @click.option("--lower", is_flag=True, help="Split fused ops into standard ops instead.")
 @click.option("--check", "checked", is_flag=True, help="Write only if the numerics check passes.")
 @_inputs
-@click.option("--overwrite", is_flag=True, help="Allow replacing MODEL or its weights.")
+@click.option("--overwrite", is_flag=True, help="Allow replacing MODEL.")
 def fuse(
     model: Path,
     output: Path,
@@ -163,15 +163,10 @@ def report(
     from explorer.reporting import write_report
 
     session = _decided(model, target, decisions)
+    if not decisions:
+        session.apply_all()
     with progress_bar() as advance:
-        written = write_report(
-            session,
-            output,
-            backend=backend,
-            inputs=inputs,
-            apply_all=not decisions,
-            progress=advance,
-        )
+        written = write_report(session, output, backend=backend, inputs=inputs, progress=advance)
     click.echo(f"Saved {printable(written)}")
 
 

@@ -10,7 +10,7 @@ from explorer.errors import ExplorerError, file_errors
 from explorer.formats.base import Model
 from explorer.formats.files import full_path
 
-_FORMAT_BY_SUFFIX = {
+FORMAT_BY_SUFFIX = {
     ".mlpackage": "coreml",
     ".mlmodel": "coreml",
     ".mlmodelc": "coreml",
@@ -37,7 +37,7 @@ def open_model(source: object) -> Model:
         format_name = "onnx" if "=>" in source and "%" not in source else "mlir"
     elif isinstance(source, str | os.PathLike):
         source = full_path(source)
-        format_name = _FORMAT_BY_SUFFIX.get(source.suffix.lower(), "onnx")
+        format_name = FORMAT_BY_SUFFIX.get(source.suffix.lower(), "onnx")
         _refuse_non_models(source, folders_allowed=format_name == "coreml")
     else:
         format_name = _format_of_object(source)

@@ -17,7 +17,7 @@ from google.protobuf.message import EncodeError
 from onnx.serialization import registry
 
 from explorer.errors import ExplorerError, ExplorerWarning
-from explorer.formats import _FORMAT_BY_SUFFIX, open_model
+from explorer.formats import FORMAT_BY_SUFFIX, open_model
 from explorer.formats.files import protect_sources, staging
 from explorer.formats.onnx import weight_files
 from explorer.formats.onnx.faithful_text import faithful_text
@@ -57,7 +57,7 @@ def _refuse_destination(model: OnnxModel, path: Path, weights: list[Path], overw
     if path.is_dir():
         raise ExplorerError(f"Cannot write {path}: it is a folder. Give a file name.")
     suffix = path.suffix.lower()
-    read_as = _FORMAT_BY_SUFFIX.get(suffix) or registry.get_format_from_file_extension(suffix)
+    read_as = FORMAT_BY_SUFFIX.get(suffix) or registry.get_format_from_file_extension(suffix)
     if read_as not in (None, "protobuf", "onnxtxt"):
         raise ExplorerError(
             f"Cannot write {path}: a {suffix} file is read as {read_as}. Use .onnx or .onnxtxt."

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, defs, helper
 
+from explorer.formats.onnx.targets import CONTRIB
 from explorer.formats.onnx.tensors import all_nodes, bodies_of, dtype_code, dtype_name, is_external
 from explorer.graph import Dim, TensorType, Value
 
@@ -27,6 +28,10 @@ _STAND_INS = {
     "BiasGelu": ("Identity", 1),
     "FusedConv": ("Conv", 3),
     "FusedGemm": ("Gemm", 3),
+    "FusedMatMul": ("MatMul", 2),
+    "SimplifiedLayerNormalization": ("Identity", 1),
+    "SkipLayerNormalization": ("Identity", 1),
+    "SkipSimplifiedLayerNormalization": ("Identity", 1),
 }
 
 
@@ -66,6 +71,8 @@ class Types:
             return known
         if constant := value.constant:
             return constant.dtype
+        if (node := value.producer) and node.op == "Cast" and not node.domain:
+            return next((dtype_name(a.i) for a in node.native.attribute if a.name == "to"), None)
         info = self._declared.get(value.name)
         return dtype_name(info.type.tensor_type.elem_type) if info else None
 
@@ -126,7 +133,7 @@ def _typed_alike(value: Value) -> list[Value]:
 @cache
 def _same_type_inputs(domain: str, op: str) -> tuple[int, ...]:
     if not defs.has(op, domain):
-        return (0,) if domain == "com.microsoft" and op in _STAND_INS else ()
+        return (0,) if _has_stand_in(domain, op) else ()
     schema = defs.get_schema(op, domain)
     result = schema.outputs[0]
     if not result.is_homogeneous:
@@ -148,7 +155,7 @@ def _without_weights(graph: OnnxGraph) -> ModelProto:
         _add_initializers(graph, light.graph)
     else:
         light.graph.input.extend(_parameter(graph, value) for value in graph.inputs)
-    if "com.microsoft" in imports:
+    if CONTRIB in imports:
         _use_stand_ins(light)
     return light
 
@@ -180,7 +187,15 @@ def _parameter(function: OnnxGraph, parameter: Value) -> ValueInfoProto:
 
 def _use_stand_ins(light: ModelProto) -> None:
     for node in all_nodes(light):
-        if node.domain == "com.microsoft" and node.op_type in _STAND_INS:
-            node.op_type, input_count = _STAND_INS[node.op_type]
-            node.domain = ""
-            del node.input[input_count:]
+        if not _has_stand_in(node.domain, node.op_type):
+            continue
+        if node.op_type == "FusedMatMul" and any(each.i for each in node.attribute):
+            continue
+        node.op_type, input_count = _STAND_INS[node.op_type]
+        node.domain = ""
+        del node.input[input_count:], node.output[1:]
+
+
+def _has_stand_in(domain: str, op: str) -> bool:
+    # onnxruntime puts one op of its own in the default domain.
+    return op in _STAND_INS and domain in (CONTRIB, "") and not defs.has(op, domain)
