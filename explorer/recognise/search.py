@@ -171,6 +171,7 @@ def _outranks(inner: Site, outer: Site) -> bool:
     assert inner.match and outer.match
     if inner.activation != outer.activation:
         return False
-    if inner.verdict in ("textbook", "fused") or not _is_whole(outer):
+    is_standard = inner.verdict == "textbook" and inner.match.activation.spelling
+    if is_standard or inner.verdict == "fused" or not _is_whole(outer):
         return True
     return _is_whole(inner) and (inner.match.input, inner.alpha) == (outer.match.input, outer.alpha)
