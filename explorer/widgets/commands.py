@@ -1,0 +1,288 @@
+"""What clicks and keys do. Each command takes the workspace, then the arguments of its control."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from explorer.decisions import Decision, Outcome
+from explorer.display import counted
+from explorer.drawing.atlas import inner_graphs
+from explorer.drawing.search import matcher
+from explorer.errors import ExplorerError, ExplorerWarning, unknown
+from explorer.graph import Node
+from explorer.patch import Edit, Patch
+from explorer.planning import costs, plan
+from explorer.widgets.panels import bars, partitions, results
+from explorer.widgets.panels.controls import note
+from explorer.widgets.work import Job
+from explorer.widgets.workspace import Message, Workspace, state_of
+
+if TYPE_CHECKING:
+    from explorer.backends.timing import Timing
+    from explorer.numerics import Check
+
+Handler = TypeVar("Handler", bound=Callable[..., None])
+COMMANDS: dict[str, Callable[..., None]] = {}
+
+_VERBS = ("apply", "reject", "repair", "lower", "reset")
+_MOST_WARNINGS = 3
+_NODES_PER_REPORT = 2000
+
+
+def command(handler: Handler) -> Handler:
+    COMMANDS[handler.__name__] = handler
+    return handler
+
+
+@command
+def run(space: Workspace, name: str, *arguments: object) -> None:
+    if name not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    COMMANDS[name](space, *arguments)
+
+
+def take(space: Workspace, decide: Callable[[], Outcome]) -> None:
+    """Makes a decision and shows its outcome, where a cell would have shown warnings."""
+    before = partitions.count(space)
+    with warnings.catch_warnings(action="ignore", category=ExplorerWarning):
+        outcome = decide()
+    notes, after = list(outcome.notes), partitions.count(space)
+    if before is not None and after is not None and after > before:
+        added = counted(after - before, "partition")
+        notes.insert(0, f"This adds {added} on {space.choices.provider}: {after:,} (predicted).")
+    space.message = Message(outcome.summary, notes)
+
+
+@command
+def decide(space: Workspace, verb: str, ids: str | Sequence[str] | None = None) -> None:
+    """For some sites or the selected one. An approximate fusion shows its error and asks first."""
+    session = space.session
+    given = [ids] if isinstance(ids, str) else ids or filter(None, [space.navigator.site])
+    sites = [session.site(each) for each in given]
+    if not sites:
+        raise ExplorerError("Select a site first.")
+    inexact = [
+        site for site in sites if site.verdict == "approximate" and site.decision != "applied"
+    ]
+    if verb == "apply" and inexact:
+        shown = (Decision(site.id, "applied") for site in inexact[:_MOST_WARNINGS])
+        notes = [each for decision in shown for each in pending(space, decision)[1]]
+        space.dialog = bars.dialog(
+            f"Fusing changes the results at {counted(len(inexact), 'site')}",
+            (note(each, "warning") for each in notes),
+            verb="Apply anyway",
+            command=("confirm", verb, [site.id for site in sites]),
+        )
+    else:
+        confirm(space, verb, [site.id for site in sites])
+
+
+def pending(space: Workspace, decision: Decision) -> tuple[Edit, list[str]]:
+    """The edit that a decision would make, and the notes that it would come with."""
+    session = space.session
+    site = session.site(decision.site)
+    edit = plan(session.model, site, decision, session.target)
+    assert edit
+    patch = Patch([*session.draft.edits.values(), edit])
+    return edit, costs(site, edit, patch, decision.action == "substituted")
+
+
+@command
+def confirm(space: Workspace, verb: str, ids: Sequence[str]) -> None:
+    if verb not in _VERBS:
+        raise unknown("decision", verb, _VERBS)
+    take(space, lambda: getattr(space.session, verb)(ids))
+
+
+@command
+def substitute(space: Workspace, site: str, activation: str) -> None:
+    take(space, lambda: space.session.substitute(site, activation))
+
+
+@command
+def apply_all(space: Workspace) -> None:
+    take(space, space.session.apply_all)
+
+
+@command
+def repair_all(space: Workspace) -> None:
+    take(space, lambda: space.session.repair_all(space.choices.backend or None))
+
+
+@command
+def lower_all(space: Workspace) -> None:
+    take(space, space.session.lower_all)
+
+
+@command
+def undo(space: Workspace) -> None:
+    space.message = Message("Undone." if space.session.undo() else "Nothing to undo.")
+
+
+@command
+def redo(space: Workspace) -> None:
+    space.message = Message("Redone." if space.session.redo() else "Nothing to redo.")
+
+
+@command
+def target(space: Workspace, name: str) -> None:
+    space.session.target = name
+
+
+@command
+def choose(space: Workspace, field: str, value: str) -> None:
+    choices = space.choices
+    if field not in vars(choices):
+        raise unknown("setting", field, vars(choices))
+    setattr(choices, field, value)
+    if field == "backend":
+        choices.level = ""
+    if choices.tab == "partitions" and not choices.provider:
+        from explorer.backends.partitions import PROVIDERS
+
+        choices.provider = next(iter(PROVIDERS))
+
+
+@command
+def check(space: Workspace) -> None:
+    session, inputs = space.snapshot(), space.choices.inputs.strip() or None
+
+    def done(result: Check) -> None:
+        space.findings.check = result, state_of(session.draft)
+        space.message = Message(result.summary, tone=results.TONES[result.status])
+        if result.first_divergence:
+            space.navigator.select_site(session.site(result.first_divergence))
+
+    space.run("Checking", lambda job: session.check(inputs, progress=job.report), done)
+    space.choices.tab = "check"
+
+
+@command
+def measure(space: Workspace, site_id: str | None = None) -> None:
+    session, inputs = space.snapshot(), space.choices.inputs.strip() or None
+    site = None if site_id is None else session.site(site_id)
+
+    def done(timing: Timing) -> None:
+        space.findings.timings[site] = timing, state_of(session.draft)
+
+    space.run("Timing", lambda job: session.measure(site, inputs, job.report), done)
+
+
+@command
+def stop(space: Workspace) -> None:
+    if space.job and space.job.can_stop and not space.job.stopped:
+        space.job.stopped = True
+        space.message = Message(f"{space.job.title} was stopped. The decisions are as they were.")
+
+
+@command
+def dismiss(space: Workspace) -> None:
+    if not space.dialog:
+        search(space, "")
+    space.dialog = ""
+
+
+@command
+def select_site(space: Workspace, site: str) -> None:
+    space.navigator.select_site(space.session.site(site))
+
+
+@command
+def pick_site(space: Workspace, site: str) -> None:
+    """A click in the graph, which must not move under the pointer."""
+    space.navigator.select_site(space.session.site(site), move=False)
+
+
+@command
+def step(space: Workspace, by: int) -> None:
+    current = space.navigator.site
+    sites = [s for s in space.session.sites if s.verdict != "lookalike" or s is current]
+    if sites:
+        place = sites.index(current) + by if current else 0
+        space.navigator.select_site(sites[place % len(sites)])
+
+
+@command
+def select_node(space: Workspace, node: str) -> None:
+    space.navigator.select_node(space.navigator.find_node(node))
+    if space.choices.tab != "partitions":
+        space.choices.tab = "site"
+
+
+@command
+def highlight(space: Workspace, ids: Sequence[str]) -> None:
+    space.navigator.highlight([space.navigator.find_node(each) for each in ids])
+
+
+@command
+def highlight_break(space: Workspace, op: str) -> None:
+    ids = [
+        node for each in partitions.predicted(space).breaks if each.op == op for node in each.nodes
+    ]
+    nodes = [space.navigator.find_node(each) for each in ids]
+    space.navigator.highlight(nodes, reveal=False)
+    if nodes:
+        space.navigator.reveal(nodes[:1])
+
+
+def find(space: Workspace, query: str, job: Job | None = None) -> list[Node]:
+    matches, nodes = matcher(query), space.session.model.nodes
+    found = []
+    for at, node in enumerate(nodes.values(), 1):
+        if job and at % _NODES_PER_REPORT == 0:
+            job.report("", at / len(nodes))
+        if matches(node):
+            found.append(node)
+    return found
+
+
+def show_hits(space: Workspace, query: str, nodes: Sequence[Node]) -> None:
+    space.findings.query, space.findings.hits = query, nodes
+    space.navigator.highlight(nodes, reveal=False)
+
+
+@command
+def search(space: Workspace, query: str) -> None:
+    if space.job and space.job.title == "Searching":
+        space.job.stopped = True
+    if query.strip():
+        space.run(
+            "Searching",
+            lambda job: find(space, query, job),
+            lambda nodes: show_hits(space, query, nodes),
+        )
+    else:
+        show_hits(space, "", ())
+
+
+@command
+def follow(space: Workspace, ids: Sequence[str]) -> None:
+    space.navigator.follow([space.navigator.find_node(each) for each in ids])
+
+
+@command
+def enter(space: Workspace, node: str, place: int) -> None:
+    space.navigator.overview(inner_graphs(space.navigator.find_node(node))[place])
+
+
+@command
+def open_graph(space: Workspace, place: str) -> None:
+    space.navigator.overview(space.session.model.graphs[int(place)])
+
+
+@command
+def widen(space: Workspace) -> None:
+    if not space.navigator.widen():
+        space.message = Message("This view is as wide as it gets. Follow an edge, or use Overview.")
+
+
+def _navigation(name: str) -> Callable[..., None]:
+    return lambda space, *arguments: getattr(space.navigator, name)(*arguments)
+
+
+COMMANDS.update(
+    (name, _navigation(name))
+    for name in ("overview", "back", "leave", "expand", "collapse", "fold_shapes", "go_to_position")
+)

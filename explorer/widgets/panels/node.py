@@ -1,0 +1,62 @@
+"""The details of the selected node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from explorer.drawing import labels
+from explorer.drawing.markup import Markup, join, shorten, tag
+from explorer.graph import Node, Value
+from explorer.widgets.panels.controls import link, note, row, section, table
+
+_MOST_VALUES = 40
+_MOST_LINKS = 6
+_LARGEST_CONSTANT = 64
+
+
+def heading(node: Node) -> Markup:
+    domain = bool(node.domain) and tag("span.fx-faint", node.domain)
+    return join(row(tag("h3", node.op), domain), tag("div.fx-id", node.id))
+
+
+def panel(node: Node) -> Markup:
+    attributes = [
+        (name, tag("code", shorten(labels.value_text(value), 400)))
+        for name, value in labels.attributes_of(node).items()
+    ]
+    return join(
+        bool(attributes) and section("Attributes", table(attributes)),
+        _values("Inputs", node.inputs, reading=True),
+        _values("Outputs", node.outputs, reading=False),
+    )
+
+
+def _values(title: str, values: Sequence[Value], reading: bool) -> Markup:
+    rest = len(values) - _MOST_VALUES
+    listed = (_value(value, reading) for value in values[:_MOST_VALUES])
+    return join(bool(values) and section(title, listed, rest > 0 and note(f"And {rest:,} more.")))
+
+
+def _value(value: Value, reading: bool) -> Markup:
+    constant = value.constant
+    if reading:
+        others = [value.producer] if value.producer and not constant else []
+    else:
+        others = list(dict.fromkeys(value.consumers))
+    arrow = "from" if reading else "to"
+    links = (
+        link(f"{arrow} {shorten(other.op, 30)}", ("select_node", other.id))
+        for other in others[:_MOST_LINKS]
+    )
+    is_small = constant and constant.size <= _LARGEST_CONSTANT
+    return tag(
+        "div.fx-value",
+        tag("div.fx-id", value.name),
+        row(
+            tag("code", value.type),
+            links,
+            len(others) > _MOST_LINKS and f"and {len(others) - _MOST_LINKS:,} more",
+            value.is_output and "graph output",
+        ),
+        constant and bool(is_small) and tag("code", labels.constant_text(constant, constant.size)),
+    )

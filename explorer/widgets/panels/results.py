@@ -1,0 +1,73 @@
+"""The numerics check, the timings, and the decisions as Python."""
+
+from __future__ import annotations
+
+from explorer.drawing.markup import Markup, join, shorten, tag
+from explorer.recognise.sites import Site
+from explorer.widgets.panels.controls import button, entry, link, note, row, section, table
+from explorer.widgets.workspace import Workspace, state_of
+
+TONES = {"passed": "good", "failed": "bad", "not checked": "warning"}
+_MOST_SITES = 30
+_STALE = "The decisions have changed since. Run it again."
+
+
+def check_panel(space: Workspace) -> Markup:
+    site = space.navigator.site
+    can_time = site is not None and site.match is not None
+    return join(
+        row(
+            entry("Inputs", space.choices.inputs, "seeded samples, or a .npz", "choose", "inputs"),
+            button("Run check", "check"),
+        ),
+        _check(space),
+        section(
+            "Does it help?",
+            row(
+                site and can_time and button("Time this site", "measure", site.id),
+                button("Time the model", "measure"),
+            ),
+            can_time and _timing(space, site),
+            _timing(space, None),
+        ),
+    )
+
+
+def _check(space: Workspace) -> Markup:
+    if space.findings.check is None:
+        return note("Runs the original and the decided model, and compares them.")
+    check, state = space.findings.check
+    is_stale = state != state_of(space.session.draft)
+    worst_first = sorted(check.sites, key=lambda each: each.status == "passed")
+    outputs = [_line(tag("code", each.name), each.status, each.detail) for each in check.outputs]
+    sites = [
+        _line(link(shorten(each.id, 40), ("select_site", each.id)), each.status, each.detail)
+        for each in worst_first[:_MOST_SITES]
+    ]
+    rest = len(worst_first) - _MOST_SITES
+    return join(
+        is_stale and note(_STALE, "warning"),
+        tag(f"p.fx-verdict.fx-{'faint' if is_stale else TONES[check.status]}", check.summary),
+        bool(outputs) and section("Outputs", table(outputs[:_MOST_SITES])),
+        bool(sites) and section("Sites", table(sites), rest > 0 and note(f"And {rest:,} more.")),
+    )
+
+
+def _line(name: Markup, status: str, detail: str) -> tuple[Markup, Markup]:
+    return tag(f"span.fx-{TONES[status]}", status), join(name, tag("div.fx-faint", detail))
+
+
+def _timing(space: Workspace, site: Site | None) -> Markup | None:
+    if site not in space.findings.timings:
+        return None
+    timing, state = space.findings.timings[site]
+    is_stale = state != state_of(space.session.draft)
+    return join(note(timing.summary, "plain"), is_stale and note(_STALE, "warning"))
+
+
+def python_panel(space: Workspace) -> Markup:
+    return join(
+        note("These lines repeat the decisions, after a kernel restart too."),
+        tag("pre.fx-copied", space.session.to_python()),
+        row(button("Copy", "copy"), button("Save as JSON", "ask_decisions")),
+    )

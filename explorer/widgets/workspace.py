@@ -1,0 +1,162 @@
+"""What all the widgets of one session share. Every change passes through `changing`.
+
+JupyterLab may deliver clicks on another thread than the one that runs cells, hence the lock.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from threading import RLock
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakValueDictionary
+
+from explorer.draft import Draft
+from explorer.drawing.families import Family, group_sites
+from explorer.errors import ExplorerError
+from explorer.graph import Node
+from explorer.recognise.sites import Site
+from explorer.session import Session
+from explorer.widgets.navigator import Navigator, listing_order
+from explorer.widgets.work import Job, Later, explain
+
+if TYPE_CHECKING:
+    from explorer.backends.timing import Timing
+    from explorer.numerics import Check
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Message:
+    text: str = ""
+    notes: Sequence[str] = ()
+    tone: str = ""
+
+
+@dataclass
+class Choices:
+    """What the inspector's tabs and fields are set to. Empty means the default."""
+
+    tab: str = "site"
+    backend: str = ""
+    level: str = ""
+    provider: str = ""
+    add: str = ""
+    without: str = ""
+    inputs: str = ""
+
+
+@dataclass
+class Findings:
+    """The results of jobs. A check and a timing are kept with the decisions that they are of."""
+
+    check: tuple[Check, object] | None = None
+    timings: dict[Site | None, tuple[Timing, object]] = field(default_factory=dict)
+    query: str = ""
+    hits: Sequence[Node] = ()
+
+
+def state_of(draft: Draft) -> object:
+    """Equal for drafts that give the same model. Unlike a draft, it holds no patched copy."""
+    return frozenset(draft.edits.values())
+
+
+class Workspace:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.navigator = Navigator(session)
+        self.choices = Choices()
+        self.findings = Findings()
+        self.message = Message()
+        self.dialog = ""
+        self.job: Job | None = None
+        self.later = Later(self.reporting)
+        self.listeners: list[Callable[[], None]] = []
+        self.publications = 0
+        self._lock = RLock()
+        self._depth = 0
+        self._is_stale = False
+        session.observe(self._session_changed)
+
+    @cached_property
+    def grouping(self) -> tuple[list[Family], dict[Site, str]]:
+        families, odd = group_sites(self.session.sites)
+        return sorted(families, key=lambda family: listing_order(family.sites[0])), odd
+
+    def locked(self) -> AbstractContextManager[object]:
+        """For reading only."""
+        return self._lock
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Brings every widget up to date once, when the outermost block ends."""
+        with self._lock:
+            self._depth += 1
+            try:
+                yield
+            finally:
+                self._is_stale = True
+                try:
+                    # An observer of a widget's selection may change things again as we publish.
+                    while self._depth == 1 and self._is_stale:
+                        self._publish()
+                finally:
+                    self._depth -= 1
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """As `changing`, where no cell is there to show an error, so the widget must."""
+        with self.changing():
+            try:
+                yield
+            except Exception as error:
+                self.message = Message(explain(error), tone="bad")
+
+    def snapshot(self) -> Session:
+        """For another thread to read: it keeps this moment's draft whatever is decided next."""
+        frozen = copy.copy(self.session)
+        frozen.draft = self.session.draft
+        return frozen
+
+    def run(
+        self,
+        title: str,
+        work: Callable[[Job], T],
+        done: Callable[[T], None],
+        *,
+        can_stop: bool = True,
+    ) -> None:
+        if self.job and not self.job.stopped:
+            raise ExplorerError(f"{self.job.title} is still running.")
+        self.job = job = Job(title, self.reporting, can_stop=can_stop)
+        job.start(lambda: work(job), done)
+
+    def _publish(self) -> None:
+        self._is_stale = False
+        self.publications += 1
+        self.later.wanted.clear()
+        for listener in tuple(self.listeners):
+            listener()
+
+    def _session_changed(self) -> None:
+        with self.changing():
+            self.later.forget()
+            self.message, self.dialog = Message(), ""
+
+
+# A workspace holds its session, so an id here cannot pass to another object.
+_WORKSPACES: WeakValueDictionary[int, Workspace] = WeakValueDictionary()
+
+
+def workspace_of(session: Session) -> Workspace:
+    if not isinstance(session, Session):
+        raise ExplorerError(
+            f"A widget takes a session, not a {type(session).__name__}. explorer.load makes one."
+        )
+    workspace = _WORKSPACES.get(id(session)) or Workspace(session)
+    _WORKSPACES[id(session)] = workspace
+    return workspace
