@@ -1,0 +1,168 @@
+"""Running: Apple's runtime on macOS, and a reference evaluation on onnxruntime elsewhere."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnxruntime as ort
+
+from explorer.dtypes import Array
+from explorer.errors import CannotRunError, ExplorerError
+from explorer.formats.base import Runner, SiteKernels
+from explorer.formats.coreml.calls import Call, call
+from explorer.formats.coreml.emitting import Speller
+from explorer.formats.coreml.features import is_image
+from explorer.formats.coreml.inputs import fed_inputs
+from explorer.formats.coreml.layers import enum_name
+from explorer.formats.coreml.reference import Translator
+from explorer.formats.coreml.reference.building import NotCoveredError, computed_as
+from explorer.formats.coreml.reference.shaping import Named
+from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
+from explorer.graph import Formula, Operand, Value
+from explorer.patch import Edit
+from explorer.recognise.curve import NUMBER, Curve
+from explorer.recognise.sites import Site
+
+if TYPE_CHECKING:
+    from explorer.formats.coreml.model import CoreMLModel, Part
+
+REFERENCE = f"a reference evaluation in float32 on {ENGINE}, not Apple's runtime"
+
+Run = Callable[[Mapping[str, Array]], dict[str, Array]]
+
+
+def runner(model: CoreMLModel, probes: Sequence[str]) -> Runner:
+    if sys.platform == "darwin":
+        from explorer.formats.coreml.predicting import apple_runner
+
+        return apple_runner(model, probes, reference_runner)
+    return reference_runner(model, probes)
+
+
+def reference_runner(model: CoreMLModel, probes: Sequence[str] = ()) -> Runner:
+    """Runs every function. The outputs of those other than the default are `function::name`."""
+    translator = Translator()
+    try:
+        feeds = _enter_inputs(translator, model)
+        translator.translate(model.graphs)
+        wanted = {
+            name: (translator.tensor(value), value.dtype or "float32")
+            for name, value in _results(model, probes).items()
+        }
+    except NotCoveredError as cause:
+        message = f"the reference evaluation does not work {cause}."
+        raise CannotRunError(f"Cannot run {model.name}: {message}") from cause
+    except ExplorerError as cause:
+        raise CannotRunError(f"Cannot run {model.name}: {cause}") from cause
+    return Runner(REFERENCE, _start(translator, feeds, wanted, model.name), stand_in=True)
+
+
+def _enter_inputs(translator: Translator, model: CoreMLModel) -> dict[str, tuple[str, str]]:
+    """Returns the ONNX name and dtype of each input that the caller gives."""
+    if model.kind.startswith("pipeline"):
+        raise NotCoveredError("on a pipeline")
+    fed, feeds = fed_inputs(model), {}
+    for graph, part in zip(model.graphs, model.parts, strict=True):
+        for value in graph.inputs:
+            if value not in fed:
+                # A state starts at zero, as it does in Core ML.
+                translator.names[value] = translator.zeros(value)
+                continue
+            name, feature = fed[value]
+            if name not in feeds:
+                feeds[name] = translator.fresh(), computed_as(value.dtype)
+            given = feeds[name][0]
+            if not part.is_program:
+                given = translator.tensor(_preprocessed(Named(given), part, feature))
+            translator.names[value] = given
+    return feeds
+
+
+def _preprocessed(x: Named, part: Part, feature: Any) -> Named | Call:
+    """What a NeuralNetwork does to an input before its first layer."""
+    mapping = "imageInputShapeMapping" if is_image(feature) else "arrayInputShapeMapping"
+    if enum_name(part.native, mapping).startswith("RANK5"):
+        raise NotCoveredError("with the rank-5 shapes of networks made before iOS 13")
+    own = [each for each in part.native.preprocessing if each.featureName in ("", feature.name)]
+    if not own or not is_image(feature):
+        return x
+    if not own[0].HasField("scaler"):
+        raise NotCoveredError("with a mean image")
+    scaler, space = own[0].scaler, enum_name(feature.type.imageType, "colorSpace")
+    biases = {"R": scaler.redBias, "G": scaler.greenBias, "B": scaler.blueBias}
+    bias = [biases[each] for each in space] if space in ("RGB", "BGR") else [scaler.grayBias]
+    scaled = call("mul", x=x, y=scaler.channelScale or 1.0)
+    return call("add", x=scaled, y=np.reshape(bias, (-1, 1, 1)))
+
+
+def _results(model: CoreMLModel, probes: Sequence[str]) -> dict[str, Value]:
+    asked = set(probes)
+    results: dict[str, Value] = {}
+    for graph, part in zip(model.graphs, model.parts, strict=True):
+        # A label is text, and the probabilities say all that it does.
+        label = part.description.predictedFeatureName if part.is_program else None
+        results |= {value.id: value for value in graph.outputs if value.name != label}
+        results |= {each.id: each for each in graph.values.values() if each.id in asked}
+        states = [graph.values[each.name] for each in part.description.state]
+        results |= {value.id: value for value in states}
+    return results
+
+
+def _start(
+    translator: Translator,
+    feeds: Mapping[str, tuple[str, str]],
+    wanted: Mapping[str, tuple[str, str]],
+    name: str,
+) -> Run:
+    """Both mappings give an ONNX name and a dtype for each of the caller's names."""
+    outputs = [translator.op("Identity", inner) for inner, _ in wanted.values()]
+    weights = {key: ort.OrtValue.ortvalue_from_numpy(a) for key, a in translator.large.items()}
+    options = ort.SessionOptions()
+    if weights:
+        options.add_external_initializers(list(weights), list(weights.values()))
+    proto = translator.model(list(feeds.values()), outputs)
+    session = open_session(proto, name=name, options=options)
+
+    def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
+        if absent := [key for key in feeds if key not in inputs]:
+            raise CannotRunError(f"Cannot run {name}: no value for {', '.join(absent)}.")
+        given = {inner: np.asarray(inputs[key], dtype) for key, (inner, dtype) in feeds.items()}
+        with refusals(name):
+            results = session.run(outputs, given)
+        with np.errstate(over="ignore"):
+            pairs = zip(wanted.items(), results, strict=True)
+            return {key: result.astype(dtype) for (key, (_, dtype)), result in pairs}
+
+    # onnxruntime reads the weights where they lie.
+    run.weights = weights  # type: ignore[attr-defined]
+    return run
+
+
+def kernels(site: Site, edit: Edit) -> SiteKernels:
+    """Always the reference: Core ML would compile a site alone differently from the model."""
+    if site.match is None or edit.formula is None:
+        raise CannotRunError(f"{site.id} is not an activation.")
+    after = Curve.of(site.match.scaled(edit.formula))
+    return SiteKernels(
+        REFERENCE, _kernel(site, site.match.curve), _kernel(site, after), stand_in=True
+    )
+
+
+def _kernel(site: Site, curve: Curve) -> Callable[[Array], Array]:
+    assert site.match
+    steps: list[Operand] = [site.match.input]
+    for op, args, number, dtype in curve.steps[1:]:
+        steps.append(number if op == NUMBER else Formula(op, tuple(steps[i] for i in args), dtype))
+    assert isinstance(steps[-1], Formula)
+    translator = Translator()
+    x = translator.names[site.match.input] = translator.fresh()
+    try:
+        y = translator.tensor(Speller().spell(steps[-1]))
+    except (ExplorerError, NotCoveredError) as cause:
+        raise CannotRunError(f"Cannot run {site.id} alone: {cause}") from cause
+    wanted = {"y": (y, site.output.dtype or "float32")}
+    run = _start(translator, {"x": (x, "float32")}, wanted, site.id)
+    return lambda values: run({"x": values})["y"]
