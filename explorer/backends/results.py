@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from html import escape
 
 from explorer.backends.base import Finding
+from explorer.display import html_table, html_text, printable
 from explorer.recognise.sites import Reason
 
 
@@ -106,7 +106,7 @@ class Diagnosis:
         return [*lines, self.difference] if self.difference else lines
 
     def __repr__(self) -> str:
-        return "\n  ".join([f"{self.site}: {self.summary}", *self.details])
+        return "\n  ".join(map(printable, [f"{self.site}: {self.summary}", *self.details]))
 
     def _repr_html_(self) -> str:
         return _table(f"{self.backend} {self.version}, level {self.level}", [self])
@@ -163,7 +163,7 @@ class Diagnoses(Mapping[str, Diagnosis]):
         return [each for each in self.values() if each.missed or each.faults or each.difference]
 
     def __repr__(self) -> str:
-        return "\n".join([self.summary, *map(repr, self._notable())])
+        return "\n".join([printable(self.summary), *map(repr, self._notable())])
 
     def _repr_html_(self) -> str:
         return _table(self.summary, self._notable())
@@ -171,27 +171,7 @@ class Diagnoses(Mapping[str, Diagnosis]):
 
 def _table(title: str, diagnoses: list[Diagnosis]) -> str:
     rows = [
-        (f"<code>{escape(each.site)}</code>", escape(each.summary), _explanation(each))
+        (each.site, each.summary, each.details, list(dict.fromkeys(r.help for r in each.reasons)))
         for each in diagnoses
     ]
-    return f"<p><b>{escape(title)}</b></p>" + html_table(("Site", "Result", "Why"), rows)
-
-
-def _explanation(diagnosis: Diagnosis) -> str:
-    parts = [
-        f"<code>{escape(reason.code)}</code> {escape(reason.message)} <i>{escape(reason.help)}</i>"
-        for reason in diagnosis.reasons
-    ]
-    return "<br>".join([*parts, escape(diagnosis.difference)] if diagnosis.difference else parts)
-
-
-def html_table(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
-    """The cells are HTML already. Nothing for no rows."""
-
-    def row(tag: str, cells: tuple[str, ...]) -> str:
-        # The class keeps MathJax from reading dollar signs in names as formulas.
-        opening = f'<{tag} class="tex2jax_ignore" style="text-align:left;vertical-align:top">'
-        return "<tr>" + "".join(f"{opening}{cell}</{tag}>" for cell in cells) + "</tr>"
-
-    body = "".join(row("td", cells) for cells in rows)
-    return f"<table>{row('th', headings)}{body}</table>" if rows else ""
+    return f"<p><b>{html_text(title)}</b></p>" + html_table(("Site", "Result", "Why", "Fix"), rows)

@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+import onnx
 import onnxruntime
 
 from explorer.backends.base import Backend, Finding, Subject
+from explorer.backends.onnxruntime.checking import Checker
 from explorer.backends.onnxruntime.codes import CODES
+from explorer.backends.onnxruntime.excerpts import Excerpt
 from explorer.backends.onnxruntime.observing import observe
 from explorer.backends.onnxruntime.predicting import LEVELS, Predictor, Standing, standing
 from explorer.backends.onnxruntime.simplified import Simplified
+from explorer.errors import ExplorerError
+from explorer.formats.base import Model
 from explorer.formats.onnx.model import OnnxModel
+from explorer.recognise.sites import Site
 
 
 class OnnxRuntime(Backend):
@@ -34,7 +40,26 @@ class OnnxRuntime(Backend):
 
     def observe(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         assert isinstance(subject.model, OnnxModel)
-        return observe(subject.model, Simplified(subject.draft.patch), _places(subject), level)
+        view, places = Simplified(subject.draft.patch), _places(subject)
+        findings = observe(subject.model, view, places, level)
+        checker = Checker(view, level)
+        for place in places:
+            finding = findings[place.site.id]
+            if finding.fuses and not place.op:
+                findings[place.site.id] = replace(finding, faults=checker.faults(place))
+        return findings
+
+    def excerpt(self, subject: Subject, site: Site, level: str) -> tuple[Model, str]:
+        places = _places(subject)
+        if not places:
+            raise ExplorerError(f"{site.id} is not an activation in the decided model.")
+        predictor = Predictor(subject.draft, level)
+        view, finding = predictor.decisive(places[0])
+        blamed = {node for each in (*finding.reasons, *finding.faults) for node in each.nodes}
+        is_half = any(view.dtype(node.outputs[0]) == "float16" for node in places[0].nodes)
+        second_round = is_half and predictor.widening.has_second_round
+        proto = Excerpt(view, places[0], blamed).build(second_round)
+        return OnnxModel(proto, "the reproducer"), onnx.printer.to_text(proto)
 
 
 def _places(subject: Subject) -> list[Standing]:

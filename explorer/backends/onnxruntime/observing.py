@@ -11,10 +11,9 @@ import onnx
 import onnxruntime as ort
 
 from explorer.backends.base import Finding
-from explorer.backends.onnxruntime.codes import CODES
 from explorer.backends.onnxruntime.convolutions import convolution_before
 from explorer.backends.onnxruntime.patterns import is_passage
-from explorer.backends.onnxruntime.predicting import Standing
+from explorer.backends.onnxruntime.predicting import Standing, eliminated
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.errors import CannotRunError
 from explorer.formats.onnx.model import OnnxModel
@@ -41,6 +40,8 @@ _FUSED_OPS = {
 }
 # Other passes take these away too, so their absence proves nothing.
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Expand", "Shape")
+# onnxruntime puts these behind an op, and they take over the name of its result.
+_MOVERS = ("ReorderOutput", "Cast", "Transpose")
 _TAG = re.compile(r"@\d+@")
 _DECORATION = re.compile(r"^InsertedPrecisionFreeCast_|/QuickGeluFusion/.*$")
 
@@ -128,15 +129,23 @@ class _Result:
         self._left: set[tuple[str, str]] = set()
         self._fused: dict[tuple[str, str], onnx.NodeProto] = {}
         self._unclaimed: dict[int, onnx.NodeProto] = {}
+        # Those that no fused op yields.
         self._tensors: set[str] = set()
+        origins: dict[str, onnx.NodeProto] = {}
         for node in all_nodes(proto):
             name = found[0] if tagged and (found := _TAG.search(node.name)) else node.name
             self._left.add((name, node.op_type))
-            self._tensors.update(node.output)
-            if activation := _activation_of(node):
-                self._unclaimed[id(node)] = node
-                for clue in (name, node.output[0]):
-                    self._fused[activation, _DECORATION.sub("", clue)] = node
+            if not node.output:
+                continue
+            result = node.output[0]
+            moved = origins.get(node.input[0]) if node.op_type in _MOVERS else None
+            origin = origins[result] = moved or node
+            if activation := _activation_of(origin):
+                self._unclaimed[id(origin)] = origin
+                for clue in (name, result):
+                    self._fused[activation, _DECORATION.sub("", clue)] = origin
+            else:
+                self._tensors.add(_DECORATION.sub("", result))
 
     def _is_left(self, node: Node) -> bool:
         name = self._names[node]
@@ -173,17 +182,18 @@ class _Result:
         merged = [twin for gate in self._gates(place) for twin in twins.get(gate, ())]
         if any(map(self._is_left, merged)) or not place.site.match:
             return Finding(False)
-        in_main = root.graph.kind == "main"
-        if place.op and in_main and self._tensors.intersection(self._results([place.op])):
+        if root.graph.kind == "main" and self._tensors.intersection(self._results([root])):
             return Finding(False)
         for key, op in self._unclaimed.items():
             if _activation_of(op) == place.activation:
                 del self._unclaimed[key]
                 return Finding(True, op=op.op_type)
-        if place.op or any(map(self._is_left, place.nodes)):
+        # An op with no kernel for its dtype is split again, into nodes that have no names.
+        may_be_split = place.op or self._view.dtype(root.outputs[0]) != "float32"
+        if may_be_split or any(map(self._is_left, place.nodes)):
             return Finding(False)
         message = (
             f"`{root.id}` is not in the optimized graph, and no fused op took its place: it is "
             "computed ahead of time, or never runs."
         )
-        return Finding(False, (CODES.reason("eliminated", message, *place.site.nodes),))
+        return eliminated(place, message)

@@ -26,28 +26,23 @@ def entanglements(
     view: Simplified, nodes: Sequence[Node], root: Node, twins: Twins
 ) -> Iterator[Reason]:
     """An intermediate may have one reader, in the same graph, and be no output."""
-    own = set(nodes)
-    for node in own & twins.keys():
-        if len(view.survivors([node, *twins[node]])) == 1:
-            own.update(twins[node])
+    own = set(nodes).union(*(twins.get(node, ()) for node in nodes))
     if outside := [node for node in nodes if view.scope(node) is not view.scope(root)]:
         message = f"{named(outside)} is outside the subgraph that holds `{root.id}`."
         yield reason("split-across-scopes", message, (*outside, root))
-    for node in nodes:
-        if node is root or node not in twins:
-            continue
+    for node in filter(twins.__contains__, nodes):
         value = node.outputs[0]
-        if view.is_exported(value):
-            message = f"`{value.name}`, the result of `{node.id}`, is an output of the graph."
-            yield reason("intermediate-is-output", message, [node])
-        others = [each for each in view.readers([value]) if each not in own][:_MOST_BLAMED]
-        yield from _other_readers(view, node, others, twins)
-        yield from _merged(view, node, twins[node], own)
+        if node is not root:
+            if view.is_exported(value):
+                message = f"`{value.name}`, the result of `{node.id}`, is an output of the graph."
+                yield reason("intermediate-is-output", message, [node])
+            others = [each for each in view.readers([value]) if each not in own]
+            yield from _other_readers(view, node, others[:_MOST_BLAMED])
+        if twins[node]:
+            yield from _merged(view, node, twins[node], own, node is root)
 
 
-def _other_readers(
-    view: Simplified, node: Node, others: list[Node], twins: Twins
-) -> Iterator[Reason]:
+def _other_readers(view: Simplified, node: Node, others: list[Node]) -> Iterator[Reason]:
     if near := [each for each in others if view.scope(each) is view.scope(node)]:
         yield reason(
             "shared-intermediate", f"`{node.id}` is also read by {named(near)}.", (node, *near)
@@ -58,22 +53,29 @@ def _other_readers(
         yield reason("captured-by-subgraph", message, (node, *owners, *nested))
 
 
-def _merged(view: Simplified, node: Node, twins: list[Node], own: set[Node]) -> Iterator[Reason]:
-    if not twins:
-        return
-    kept, *apart = view.survivors([node, *twins])
-    merged = [] if node in apart else [twin for twin in twins if twin not in apart]
-    readers = view.readers(twin.outputs[0] for twin in merged)
+def _merged(
+    view: Simplified, node: Node, twins: list[Node], own: set[Node], is_root: bool
+) -> Iterator[Reason]:
+    """Equal nodes become one that has all their readers, but one that is an output stays."""
+    survivors = view.survivors([node, *twins])
+    merged = [] if node in survivors[1:] else [each for each in twins if each not in survivors[1:]]
+    readers = () if is_root else view.readers(twin.outputs[0] for twin in merged)
     others = [each for each in readers if each not in own][:_MOST_BLAMED]
-    effects = [f"also read by {named(others)}"] if others else []
-    if kept in merged and view.is_exported(kept.outputs[0]):
-        effects.append(f"the graph's output `{kept.outputs[0].name}`")
-    if effects:
+    if others:
         message = (
             f"`{node.id}` computes the same as {named(merged)}. onnxruntime merges them first, "
-            f"and the result is then {' and '.join(effects)}."
+            f"and the result is then also read by {named(others)}."
         )
         blamed = (node, *merged[:_MOST_BLAMED], *others)
+        yield CODES.reason("merged-with-twin", message, *(each.id for each in blamed))
+    shares_input = len(survivors) > 1 and not own.isdisjoint(map(view.producer, node.inputs))
+    exported = [each for each in twins if view.is_exported(each.outputs[0])]
+    if shares_input or (not is_root and survivors[0] in exported and node not in survivors):
+        blamed = (node, *(exported or twins)[:_MOST_BLAMED])
+        message = (
+            f"`{node.id}` computes the same as {named(blamed[1:])}, and one of them is an output "
+            "of the graph. onnxruntime merges what it can of the two, so they share intermediates."
+        )
         yield CODES.reason("merged-with-twin", message, *(each.id for each in blamed))
 
 

@@ -71,7 +71,7 @@ class Predictor:
         self.view = Simplified(draft.patch)
 
     @cached_property
-    def _widening(self) -> Widening:
+    def widening(self) -> Widening:
         return Widening(self.draft.model, self.view)
 
     @cached_property
@@ -79,25 +79,28 @@ class Predictor:
         return Simplified(self.draft.patch, widened=True)
 
     def finding(self, place: Standing) -> Finding:
-        """A site in a function fuses if it does in every call."""
+        _, finding = self.decisive(place)
+        if place.site.verdict == "lookalike" and not finding.fuses:
+            return Finding(False, place.site.reasons)
+        return finding
+
+    def decisive(self, place: Standing) -> tuple[Simplified, Finding]:
+        """A site in a function fuses if it does in every call. The view is of a call that fails."""
         graph = place.site.graph
         assert isinstance(graph, OnnxGraph)
         function = graph.top
         if function.kind == "function" and not function.callers:
-            message = f"Nothing calls the function `{function.id}`."
-            return Finding(False, (CODES.reason("eliminated", message, *place.site.nodes),))
+            return self.view, eliminated(place, f"Nothing calls the function `{function.id}`.")
         views = [Simplified(self.draft.patch, {function: call}) for call in function.callers[1:]]
-        findings = [self._in_call(place, view) for view in (self.view, *views)]
-        worst = min(findings, key=lambda each: each.fuses)
-        if place.site.verdict == "lookalike" and not worst.fuses:
-            return Finding(False, place.site.reasons)
-        reasons = dict.fromkeys(reason for each in findings for reason in each.reasons)
-        return replace(worst, reasons=tuple(reasons))
+        findings = {view: self._in_call(place, view) for view in (self.view, *views)}
+        view = min(findings, key=lambda each: findings[each].fuses)
+        reasons = (_as_recognised(place, r) for each in findings.values() for r in each.reasons)
+        return view, replace(findings[view], reasons=tuple(dict.fromkeys(reasons)))
 
     def _in_call(self, place: Standing, view: Simplified) -> Finding:
         if place.x and self.level != "disable" and view.constants.is_folded(place.x):
             message = f"`{place.x.name}` is a constant, so the result is computed ahead of time."
-            return Finding(False, (CODES.reason("eliminated", message, *place.site.nodes),))
+            return eliminated(place, message)
         if place.op:
             return self._fused_op(place, place.op, view)
         fusion = FUSIONS.get(place.activation)
@@ -138,21 +141,25 @@ class Predictor:
         start = f"`{place.nodes[-1].id}` works in float16, which onnxruntime fuses on a CPU only"
         nodes = [node.id for node in place.nodes]
         if place.activation.startswith("gelu"):
-            message = f"{start} with float32 constants: rounded to float16, they are too far off."
+            message = f"{start} if it is cast to float32, constants and all."
             yield CODES.reason("float16-on-cpu", message, *nodes)
             return
         start += ' in a second round, at level "all"'
         if self.level != "all":
             yield CODES.reason("float16-on-cpu", f"{start}.", *nodes)
         for reader, value, _ in found.constants if found else ():
-            if others := self._widening.other_readers(value, reader):
+            if value.dtype == "float16" and (owner := self.view.scope(reader).owner):
+                message = f"{start}, and not with a constant in a subgraph such as `{owner.id}`'s."
+                yield CODES.reason("float16-on-cpu", message, reader.id)
+                return
+            if others := self.widening.other_readers(value, reader):
                 message = (
                     f"{start}, and only if one node alone reads alpha. `{value.name}` or a "
                     f"constant equal to it is also read by {named(others)}."
                 )
                 yield CODES.reason("float16-on-cpu", message, reader.id, others[0].id)
                 return
-        if self.level == "all" and not self._widening.has_second_round:
+        if self.level == "all" and not self.widening.has_second_round:
             message = (
                 f"{start}. That round takes place if some float16 constant has one reader, and "
                 "this model has no such constant."
@@ -164,10 +171,10 @@ class Predictor:
         dtype = view.dtype(op.inputs[0]) or "float32"
         if has_kernel(op, dtype):
             return Finding(True, op=op.op)
-        again = dtype == "float16" and self.level == "all" and self._widening.has_second_round
-        if again and place.activation == "swish":
+        again = dtype == "float16" and self.level == "all" and self.widening.has_second_round
+        if again and place.activation == "swish" and view.scope(op).owner is None:
             return Finding(True, op="QuickGelu")
-        reasons = [expanded(op, dtype)]
+        reasons = [_expanded(op, dtype)]
         if place.activation == "hardswish":
             fusion = FUSIONS["hardswish"]
             more = [*_in_context(view, fusion, op.inputs[0], [op]), *self._level(place, fusion)]
@@ -177,12 +184,23 @@ class Predictor:
         return Finding(False, tuple(reasons))
 
 
-def expanded(op: Node, dtype: str | None) -> Reason:
+def eliminated(place: Standing, message: str) -> Finding:
+    return Finding(False, (CODES.reason("eliminated", message, *place.site.nodes),))
+
+
+def _expanded(op: Node, dtype: str | None) -> Reason:
     message = (
         f"onnxruntime has no CPU kernel for `{op.id}`, a {op.op} of {dtype}; it can run it only "
         "as separate ops."
     )
     return CODES.reason("expanded", message, op.id)
+
+
+def _as_recognised(place: Standing, found: Reason) -> Reason:
+    """A cast that loses precision is no mere pass-through, and the recogniser has said so."""
+    casts = (each for each in place.site.reasons if each.code == "narrowing-cast")
+    same = (each for each in casts if found.code == "pass-through" and found.nodes[0] in each.nodes)
+    return next(same, found)
 
 
 def _title(place: Standing) -> str:
@@ -222,9 +240,13 @@ def _around_match(
     root, x = found.nodes[0], found.xs[0]
     inner = [*found.nodes[::-1], *found.passages]
     # FastGeluFusion forgets to check that nothing else reads x * 0.5.
-    unchecked = _halving(found) if fusion.op == "FastGelu" else None
+    half = _halving(found) if fusion.op == "FastGelu" else None
+    halves = [half, *twins.get(half, ())] if half else []
+    unchecked = (
+        half.id if half and not any(view.is_exported(n.outputs[0]) for n in halves) else None
+    )
     for each in obstacles.entanglements(view, inner, root, twins):
-        if not unchecked or each.nodes[0] != unchecked.id or "output" in each.code:
+        if each.nodes[0] != unchecked or each.code == "split-across-scopes":
             yield each
     yield from obstacles.passages(view, found.passages)
     for reader, value, expected in found.constants:
@@ -244,18 +266,14 @@ def _in_context(
     root, producer = nodes[0], view.producer(x)
     if fusion.op == "Conv":
         yield from hardswish_obstacles(view, x, nodes)
-    if fusion.op in ("Conv", "FastGelu"):
-        result = root.outputs[0]
-        readers = list(view.readers([result]))
-        # An Identity in front of an output is dropped if it is the only reader.
-        if len(readers) == 1 and readers[0].op == "Identity":
-            result = result if view.is_exported(result) else readers[0].outputs[0]
-        if view.is_exported(result):
-            message = (
-                f"`{result.name}` is an output of the graph, and onnxruntime does not fuse this "
-                "activation where it yields one."
-            )
-            yield CODES.reason("result-is-output", message, root.id)
+    # A float16 result reaches an output through the Cast that onnxruntime adds.
+    minds_output = fusion.op in ("Conv", "FastGelu") and view.dtype(root.outputs[0]) != "float16"
+    if minds_output and (result := view.exported_as(root.outputs[0])):
+        message = (
+            f"`{result.name}` is an output of the graph, and onnxruntime does not fuse this "
+            "activation where it yields one."
+        )
+        yield CODES.reason("result-is-output", message, root.id)
     has_power = any(node.op == "Pow" for node in nodes)
     if fusion.op == "FastGelu" and has_power and producer and producer.op == "Cast":
         message = (

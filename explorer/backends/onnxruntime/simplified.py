@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from explorer.backends.onnxruntime.folding import Folding, is_static_shape
+from explorer.dtypes import FLOATS
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Graph, Node, Value
 from explorer.patch import Patch
@@ -71,6 +72,8 @@ class Simplified:
     def dtype(self, value: Value) -> str | None:
         """Inside a function it may differ from call to call."""
         node = self.patch.producer(value)
+        if node and node.op == "Cast" and (target := node.attributes.get("to")) in FLOATS:
+            return str(target)
         given = next(iter(node.inputs), None) if node else self.argument(value)
         inherits = given and value.graph.kind == "function"
         return value.dtype or (self.dtype(given) if given and inherits else None)
@@ -81,7 +84,12 @@ class Simplified:
             # Set first: folding an operand may lead back here.
             self._forwarded[node] = None
             if node.inputs and not node.domain and not self.is_exported(node.outputs[0]):
-                self._forwarded[node] = self._unchanged_input(node)
+                given = self._unchanged_input(node)
+                # Of several inputs, the one that is passed on must come from a node nearby.
+                if given and len(node.inputs) > 1 and node.op != "CastLike":
+                    behind = self.producer(given)
+                    given = given if behind and self.scope(behind) is self.scope(node) else None
+                self._forwarded[node] = given
         return self._forwarded[node]
 
     def _unchanged_input(self, node: Node) -> Value | None:
@@ -93,7 +101,7 @@ class Simplified:
         if node.op == "Cast" or (node.op == "CastLike" and self.widened):
             dtypes = {self.dtype(x), self.dtype(result)}
             idle = len(dtypes) == 1 or (self.widened and dtypes == {"float16", "float32"})
-            return x if idle else None
+            return x if idle or (self.widened and self._is_round_trip(node)) else None
         if node.op == "Expand":
             return x if is_static_shape(x) and x.type.shape == result.type.shape else None
         neutral, places = _NEUTRAL.get(node.op, (0, ()))
@@ -105,11 +113,23 @@ class Simplified:
                 return other if shape is not None and len(shape) >= len(number.shape) else None
         return None
 
+    def _is_round_trip(self, cast: Node) -> bool:
+        """Whether it is either half of a cast to float64 and straight back."""
+        wide = next((v for v in (*cast.outputs, *cast.inputs) if self.dtype(v) == "float64"), None)
+        both = [self.patch.producer(wide), *self.patch.consumers(wide)] if wide else [None]
+        return all(node and node.op == "Cast" for node in both)
+
     def is_exported(self, value: Value) -> bool:
         """Whether it is an output of the main graph or of a body; a function's does not count."""
         if not value.is_output or value.graph.kind != "function":
             return value.is_output
         return any(map(self.is_exported, self._returned_as(value)))
+
+    def exported_as(self, value: Value) -> Value | None:
+        """The output that it is, or becomes when a lone Identity in front of that is dropped."""
+        readers = list(self.readers([value]))
+        results = [readers[0].outputs[0]] if [n.op for n in readers] == ["Identity"] else []
+        return next(filter(self.is_exported, [value, *results]), None)
 
     def _returned_as(self, value: Value) -> Iterator[Value]:
         if value.is_output and (call := self.call_of(value.graph)):
@@ -125,13 +145,16 @@ class Simplified:
             pending += self._returned_as(value)
             readers = dict.fromkeys(self.patch.consumers(value))
             pending += (node.outputs[0] for node in readers if self.forwarded(node) is value)
+            callees = (n.callee for n in readers if n.callee and self.call_of(n.callee) is n)
+            pending += (v for callee in callees for v in callee.inputs if self.argument(v) is value)
 
     def readers(self, values: Iterable[Value]) -> Iterator[Node]:
         """The nodes that are left to read them."""
         for copy in (copy for value in values for copy in self.copies(value)):
             for node in self.patch.consumers(copy):
                 folded = node.op == "Shape" and is_static_shape(copy)
-                if not folded and self.forwarded(node) is not copy:
+                inlined = node.callee and self.call_of(node.callee) is node
+                if not folded and not inlined and self.forwarded(node) is not copy:
                     yield node
 
     def same(self, a: Value, b: Value, depth: int = 0) -> bool:

@@ -26,16 +26,17 @@ class Widening:
         self._view = view
 
     def _nodes(self) -> Iterator[Node]:
-        for node in self._model.walk():
-            yield from self._view.patch.current(node)
+        """Subgraphs are passed over."""
+        for graph in self._model.graphs:
+            yield from self._view.patch.nodes(graph)
 
     def _widened_constants(self, node: Node) -> Iterator[Value]:
         """The float16 constants that it reads as float32."""
-        for value in node.inputs if not has_kernel(node, "float16") else ():
-            source = value.producer.inputs[0] if _is_cast(value) and value.producer else value
-            stored = source.constant and not source.constant.overridable
-            if stored and value.dtype == "float16" and not node.callee:
-                yield self._view.source(value)
+        if node.callee or has_kernel(node, "float16") or self._view.forwarded(node):
+            return
+        for value in map(self._view.source, node.inputs):
+            if self._view.constants.is_folded(value) and value.dtype == "float16":
+                yield value
 
     def _key(self, value: Value) -> Hashable:
         return self._view.constants.sharing_key(value) or value
@@ -70,7 +71,3 @@ class Widening:
     def _small_constants(self) -> Iterator[tuple[Node, Value]]:
         for node, *_ in self._readers.values():
             yield from ((node, value) for value in self._widened_constants(node))
-
-
-def _is_cast(value: Value) -> bool:
-    return value.producer is not None and value.producer.op == "Cast"
