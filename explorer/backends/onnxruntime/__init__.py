@@ -13,8 +13,9 @@ from explorer.backends.onnxruntime.checking import Checker
 from explorer.backends.onnxruntime.codes import CODES
 from explorer.backends.onnxruntime.excerpts import Excerpt
 from explorer.backends.onnxruntime.observing import observe
-from explorer.backends.onnxruntime.predicting import LEVELS, Predictor, Standing, standing
+from explorer.backends.onnxruntime.predicting import LEVELS, Predictor
 from explorer.backends.onnxruntime.simplified import Simplified
+from explorer.backends.onnxruntime.standing import Standing, standing
 from explorer.errors import ExplorerError
 from explorer.formats.base import Model
 from explorer.formats.onnx.model import OnnxModel
@@ -50,7 +51,7 @@ class OnnxRuntime(Backend):
         return findings
 
     def excerpt(self, subject: Subject, site: Site, level: str) -> tuple[Model, str]:
-        places = _places(subject)
+        places = _places(Subject(subject.draft, [site]))
         if not places:
             raise ExplorerError(f"{site.id} is not an activation in the decided model.")
         predictor = Predictor(subject.draft, level)

@@ -1,4 +1,4 @@
-"""Whether onnxruntime's fusion keeps a site's shape and values, from running it with and without."""
+"""Whether onnxruntime's fusion keeps a site's shape and values: it runs with and without."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import onnx
 from explorer.backends.onnxruntime.codes import CODES
 from explorer.backends.onnxruntime.excerpts import Excerpt
 from explorer.backends.onnxruntime.observing import ORT_LEVELS, quiet_options
-from explorer.backends.onnxruntime.predicting import Standing
 from explorer.backends.onnxruntime.simplified import Simplified
+from explorer.backends.onnxruntime.standing import Standing
 from explorer.dtypes import Array, epsilon
 from explorer.errors import CannotRunError
 from explorer.formats.onnx.sessions import open_session, refusals

@@ -11,8 +11,8 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from explorer.backends.onnxruntime.convolutions import convolution_before
 from explorer.backends.onnxruntime.folding import LARGEST_SHARED
-from explorer.backends.onnxruntime.predicting import Standing
 from explorer.backends.onnxruntime.simplified import Simplified
+from explorer.backends.onnxruntime.standing import Standing
 from explorer.formats.onnx.targets import first_opset
 from explorer.formats.onnx.tensors import all_graphs, dtype_code
 from explorer.formats.onnx.view import OnnxGraph

@@ -8,7 +8,7 @@ from math import prod
 
 from explorer.backends.onnxruntime.kernels import has_kernel
 from explorer.errors import ExplorerError
-from explorer.graph import Formula, Node, Value
+from explorer.graph import Dim, Formula, Node, Value
 from explorer.patch import Patch
 from explorer.recognise.constants import Number, Numbers
 
@@ -81,7 +81,7 @@ class Folding:
     def is_folded(self, value: Value) -> bool:
         return self.is_static(value) and not any(self.hindrances(value))
 
-    def shape(self, value: Value) -> tuple[object, ...] | None:
+    def shape(self, value: Value) -> tuple[Dim, ...] | None:
         """Of a static tensor, with no shape inference in the usual cases."""
         value = self._source(value)
         node = self._patch.producer(value)

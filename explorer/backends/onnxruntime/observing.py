@@ -13,8 +13,8 @@ import onnxruntime as ort
 from explorer.backends.base import Finding
 from explorer.backends.onnxruntime.convolutions import convolution_before
 from explorer.backends.onnxruntime.patterns import is_passage
-from explorer.backends.onnxruntime.predicting import Standing, eliminated
 from explorer.backends.onnxruntime.simplified import Simplified
+from explorer.backends.onnxruntime.standing import Standing, eliminated
 from explorer.errors import CannotRunError
 from explorer.formats.onnx.model import OnnxModel
 from explorer.formats.onnx.sessions import open_session
@@ -63,7 +63,14 @@ def optimized(proto: onnx.ModelProto, model: OnnxModel, level: str) -> onnx.Mode
             options.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "weights"
             )
-            open_session(proto, model.folder, ORT_LEVELS[level], name=model.name, options=options)
+            open_session(
+                proto,
+                model.folder,
+                ORT_LEVELS[level],
+                name=model.name,
+                options=options,
+                source=model.path,
+            )
             return onnx.load(options.optimized_model_filepath, load_external_data=False)
     except OSError as error:
         raise CannotRunError(f"Cannot save the optimized graph: {error}.") from error

@@ -96,7 +96,7 @@ def passages(view: Simplified, nodes: Iterable[Node]) -> Iterator[Reason]:
 
 
 def constant(view: Simplified, reader: Node, value: Value, expected: float) -> Iterator[Reason]:
-    """It must be stored or folded, of shape [] or [1], and close to `expected` unless that is NaN."""
+    """Stored or folded, of shape [] or [1], and close to `expected` unless that is NaN."""
     title = f"`{value.name}`, the constant of `{reader.id}`,"
     for cause in view.constants.hindrances(value):
         if isinstance(cause, Value):
@@ -111,8 +111,7 @@ def constant(view: Simplified, reader: Node, value: Value, expected: float) -> I
             )
             yield CODES.reason("constant-not-folded", message, cause.id, reader.id)
     shape = view.constants.shape(value)
-    if shape not in ((), (1,), None):
-        assert shape is not None
+    if shape and shape != (1,):
         message = (
             f"{title} has shape {shape_text(shape)}; onnxruntime accepts only a scalar or [1]."
         )

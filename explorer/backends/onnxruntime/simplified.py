@@ -7,7 +7,6 @@ question is answered from the neighbourhood, so the cost does not grow with the 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Any
 
 from explorer.backends.onnxruntime.folding import Folding, is_static_shape
 from explorer.dtypes import FLOATS
@@ -227,8 +226,12 @@ class Simplified:
         """onnxruntime's own: depth first from the last result, the latest input first."""
         if graph not in self._orders:
             places = {node: place for place, node in enumerate(self.patch.nodes(graph))}
-            inputs: dict[Node, Any] = {
-                node: places.keys() & set(map(self.patch.producer, node.reads())) for node in places
+            inputs = {
+                node: sorted(
+                    (p for p in set(map(self.patch.producer, node.reads())) if p and p in places),
+                    key=places.__getitem__,
+                )
+                for node in places
             }
             inner = set().union(*inputs.values())
             order = self._orders[graph] = {}
@@ -238,6 +241,5 @@ class Simplified:
                 if is_finished:
                     order[node] = len(order)
                 elif node in inputs:
-                    pending.append((node, True))
-                    pending += ((each, False) for each in sorted(inputs.pop(node), key=places.get))  # type: ignore[arg-type]
+                    pending += [(node, True), *((each, False) for each in inputs.pop(node))]
         return self._orders[graph]

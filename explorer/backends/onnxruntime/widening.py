@@ -63,9 +63,9 @@ class Widening:
                 return True
             for value in self._widened_constants(node):
                 # A weight answers at once. A small constant may have equals anywhere.
-                if value.constant and value.constant.size > LARGEST_SHARED:
-                    if len(self._view.patch.consumers(value)) == 1:
-                        return True
+                is_weight = value.constant and value.constant.size > LARGEST_SHARED
+                if is_weight and len(self._view.patch.consumers(value)) == 1:
+                    return True
         return any(not self.other_readers(value, node) for node, value in self._small_constants())
 
     def _small_constants(self) -> Iterator[tuple[Node, Value]]:
