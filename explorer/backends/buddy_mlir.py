@@ -13,7 +13,7 @@ from explorer.errors import CannotRunError
 from explorer.formats.base import Model
 from explorer.formats.mlir import MlirModel, read
 from explorer.formats.mlir.excerpts import excerpt
-from explorer.formats.mlir.view import MlirGraph, spelling_of
+from explorer.formats.mlir.view import MlirGraph, is_dead, spelling_of
 from explorer.graph import Node, Value
 from explorer.recognise.activations import UNIT_ALPHA_TOLERANCE
 from explorer.recognise.reasons import named
@@ -36,7 +36,6 @@ _HIDING = frozenset({
     "broadcast",
 })  # fmt: skip
 _NEUTRAL = {"tosa.mul": 1, "tosa.add": 0, "tosa.sub": 0}
-_FARTHEST_DEAD = 32
 
 
 class BuddyMlir(Backend):
@@ -63,8 +62,8 @@ class BuddyMlir(Backend):
 
     def excerpt(self, subject: Subject, site: Site, level: str) -> tuple[Model, str]:
         assert isinstance(subject.model, MlirModel)
-        x = site.match.input if site.match else None
-        text = excerpt(subject.model.document, site, filter(None, [x and _sigmoid_behind(x)]))
+        sigmoid = _sigmoid_behind(site.match.input) if site.match else None
+        text = excerpt(subject.model.document, site, [sigmoid] if sigmoid else [])
         return read(text), text
 
 
@@ -105,7 +104,7 @@ def _other_uses(sigmoid: Node, site: Site) -> Iterator[Reason]:
         node.outputs[0] for node in site.members if _folded(node.outputs[0]).producer is sigmoid
     ]
     readers = (node for gate in gates for node in gate.consumers if node not in site.members)
-    others = [node for node in readers if not _is_dead(node, _FARTHEST_DEAD)]
+    others = [node for node in readers if not is_dead(node)]
     uses = [f"read by {named(others)}"] if others else []
     uses += ["returned"] if any(gate.is_output for gate in gates) else []
     if uses:
@@ -155,15 +154,6 @@ def _unchanged_operand(node: Node) -> Value | None:
             if other.constant and other.constant.uniform == _NEUTRAL[node.op]:
                 candidates.append(kept)
     return next((each for each in candidates if each.type == node.outputs[0].type), None)
-
-
-def _is_dead(node: Node, depth: int) -> bool:
-    if depth == 0 or node.graph.fingerprint_of(node) is None:
-        return False
-    return all(
-        not value.is_output and all(_is_dead(each, depth - 1) for each in set(value.consumers))
-        for value in node.outputs
-    )
 
 
 BACKEND = BuddyMlir()

@@ -10,7 +10,7 @@ from explorer.dtypes import FLOATS
 from explorer.errors import ExplorerError
 from explorer.formats.mlir.syntax import NAME, STRING, Document, Op
 from explorer.formats.mlir.typenames import expanded, group_end
-from explorer.formats.mlir.view import spelling_of
+from explorer.formats.mlir.view import is_dead, spelling_of
 from explorer.formats.mlir.writing import literal
 from explorer.graph import Node, Value
 from explorer.recognise.sites import Site
@@ -36,7 +36,7 @@ def excerpt(document: Document, site: Site, context: Iterable[Node] = ()) -> str
         if not spelling_of(value):
             raise ExplorerError(f"{site.id}: the text does not give the type of `{value.name}`.")
     inner = (node.outputs[0] for node in site.members[:-1])
-    shared = [value for value in inner if value.is_output or not nodes.issuperset(value.consumers)]
+    shared = [v for v in inner if v.is_output or not all(map(is_dead, set(v.consumers) - nodes))]
     results = [site.output, *shared]
     types = ", ".join(map(spelling_of, results))
     parameters = ", ".join(f"{value.name}: {spelling_of(value)}" for value in arguments)

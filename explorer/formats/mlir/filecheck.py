@@ -26,17 +26,14 @@ def _checks(fused: MlirModel, gone: list[str]) -> Iterator[tuple[str, str]]:
     yield "CHECK-LABEL", f"func.func @{{{{{graph.symbol[1:]}}}}}("
     for value in graph.inputs:
         yield "CHECK-SAME", captures.pattern(f"{value.name}: {graph.spelling_of(value)}")
-    constants = [node for node in graph.nodes if node.outputs[0].constant]
-    others = [node.native for node in graph.nodes if node not in constants]
-    # MLIR moves constants to the top, in an order of its own.
-    for node in constants:
-        text = document.text(node.native.start, node.native.end)
-        yield "CHECK-DAG", captures.pattern(" ".join(text.split()))
-    for op in (*others, *graph.terminators):
+    # Tools differ in how they order what comes before the fused op, and MLIR moves constants.
+    ordered = False
+    for op in (*(node.native for node in graph.nodes), *graph.terminators):
         text = document.text(op.start, op.end)
         first, *rest = text.splitlines() if op.regions else [" ".join(text.split())]
-        yield from absent
-        yield "CHECK", captures.pattern(first)
+        ordered = ordered or bool(op.regions)
+        yield from absent if ordered else ()
+        yield "CHECK" if ordered else "CHECK-DAG", captures.pattern(first)
         for line in rest:
             yield "CHECK-NEXT", captures.pattern(line.strip())
 
@@ -59,7 +56,7 @@ class _Captures:
         if not is_argument and (found.start() or not found.string.startswith(" =", found.end())):
             return f"%[[{self._variables[name]}]]"
         stem = re.match(r"%([A-Za-z]*)", name)
-        variable = base = (stem and stem[1].upper()) or "V"
+        variable = base = (stem and stem[1].upper()) or ("ARG" if is_argument else "RESULT")
         count = 1
         while variable in self._variables.values():
             count += 1

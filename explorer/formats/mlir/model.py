@@ -12,7 +12,7 @@ from explorer.formats.base import InputSpec, Model, Runner, SiteKernels
 from explorer.formats.files import protect_sources, write_atomically
 from explorer.formats.mlir import engine, running
 from explorer.formats.mlir.editing import edit_of
-from explorer.formats.mlir.patching import diff, spliced, splices
+from explorer.formats.mlir.patching import diff, renaming, spliced, splices
 from explorer.formats.mlir.reading import nested, read_graphs
 from explorer.formats.mlir.style import Style, style_of
 from explorer.formats.mlir.syntax import Document, Op
@@ -71,6 +71,19 @@ class MlirModel(Model):
             return self
         data = spliced(self.document.data, splices(self.document, patch))
         return MlirModel(data, self.name, self.path, origin=self)
+
+    def named_like(self, other: Model) -> MlirModel:
+        """MLIR's tools renumber values, so arguments and results correspond by position."""
+        mine, theirs = self.graphs[0], other.graphs[0]
+        pairs = [
+            *zip(mine.inputs, theirs.inputs, strict=False),
+            *zip(mine.outputs, theirs.outputs, strict=False),
+        ]
+        names = {a.name: b.name for a, b in pairs if "#" not in a.name + b.name}
+        if all(old == new for old, new in names.items()) or len(set(names.values())) < len(names):
+            return self
+        data = spliced(self.document.data, renaming(self.document, mine.holder, names))
+        return MlirModel(data, self.name, self.path)
 
     def text_diff(self, edit: Edit) -> str:
         return diff(self.document, splices(self.document, Patch([edit])))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import unified_diff
+from itertools import count
 from typing import NamedTuple
 
-from explorer.formats.mlir.syntax import Document, Op
+from explorer.formats.mlir.syntax import NAME, Document, Op
 from explorer.patch import Patch
 
+_NAME = re.compile(NAME.encode())
 _LINE_END = re.compile(rb"\r\n?|\n")
 _REST_IS_BLANK = re.compile(rb"[ \t]*+(?:\r\n?|\n|\Z)")
 _INDENT = re.compile(rb"[ \t]*+")
@@ -39,6 +41,18 @@ def spliced(
         parts += [view[start : change.start], change.text]
         start = change.end
     return b"".join([*parts, view[start:end]])
+
+
+def renaming(document: Document, function: Op, names: Mapping[str, str]) -> list[Splice]:
+    """Values that already have one of the new names get another, which the function lacks."""
+    mentions = list(_NAME.finditer(document.data, function.start, function.end))
+    taken = {each[0].decode() for each in mentions} | set(names.values())
+    moved = dict(names)
+    for name in set(names.values()) - set(names):
+        spare = (f"%was{'_' * length}{name[1:]}" for length in count(1))
+        moved[name] = next(each for each in spare if each not in taken)
+    found = ((each, moved.get(each[0].decode())) for each in mentions)
+    return [Splice(*each.span(), name.encode()) for each, name in found if name]
 
 
 def _indent_before(document: Document, op: Op) -> int:

@@ -1,4 +1,7 @@
-"""Executes a function, or one site alone, on torch-mlir."""
+"""Executes a function, or one site alone, on torch-mlir.
+
+It runs as plain loops behind a pipe: the values are real, and the speed is no compiler's.
+"""
 
 from __future__ import annotations
 
@@ -89,8 +92,8 @@ def runner(graph: MlirGraph, probes: Sequence[str]) -> Runner:
         child.ask("prepare", source, opt_level)
     except engine.RefusedError as cause:
         raise CannotRunError(
-            f"torch-mlir, which reads TOSA 1.0, cannot parse or compile {document.name} ({cause}), "
-            "so the whole model was not checked."
+            f"The whole model was not checked: torch-mlir, which reads TOSA 1.0, cannot parse or "
+            f"compile {document.name} ({cause})."
         ) from None
     kinds = [(value.dtype, len(value.type.shape or ())) for value in values]
 
@@ -99,7 +102,7 @@ def runner(graph: MlirGraph, probes: Sequence[str]) -> Runner:
         results = child.ask("run", source, opt_level, arrays, kinds)
         return {value.name: result for value, result in zip(values, results, strict=True)}
 
-    return Runner(engine.description(), run)
+    return Runner(engine.description(), run, stand_in=True)
 
 
 def _fitting(value: Value, inputs: Mapping[str, Array]) -> Array:
@@ -124,7 +127,7 @@ def kernels(site: Site, edit: Edit) -> SiteKernels:
         before = _kernel(site, site.match.curve, is_in_tosa(site))
         replacement = Curve.of(site.match.scaled(edit.formula))
         after = _kernel(site, replacement, wants_tosa(site, edit.formula))
-    return SiteKernels(engine.description(), before, after)
+    return SiteKernels(engine.description(), before, after, stand_in=True)
 
 
 def _kernel(site: Site, curve: Curve, tosa: bool) -> Callable[[Array], Array]:

@@ -25,6 +25,7 @@ _NAMES = re.compile(NAME)
 _NAMED_LOCATION = re.compile(r'"([^"\\]*/[^"\\]*)"(?!\s*:\s*\d)')
 _PURE = ("tosa.", "arith.", "math.")
 _IMPURE = ("tosa.custom", "tosa.variable")
+_MOST_DEAD = 64
 
 
 def is_terminator(op: Op) -> bool:
@@ -113,6 +114,21 @@ class MlirGraph(Graph):
             expanded(self.document, self.document.text(op.location, op.end))
         )
         return tuple(filter(None, name[1].partition(";")[0].split("/")[:-1])) if name else ()
+
+
+def is_dead(node: Node) -> bool:
+    """Whether it leads only to ops without effects, whose results nothing returns."""
+    pending, seen = [node], {node}
+    while pending:
+        node = pending.pop()
+        if len(seen) > _MOST_DEAD or node.graph.fingerprint_of(node) is None:
+            return False
+        for value in node.outputs:
+            if value.is_output:
+                return False
+            pending += set(value.consumers) - seen
+            seen.update(value.consumers)
+    return True
 
 
 def spelling_of(value: Value) -> str:

@@ -36,11 +36,11 @@ _PIPELINE = """builtin.module(
     buffer-deallocation-pipeline,
     convert-bufferization-to-memref,
     func.func(refback-munge-memref-copy, convert-linalg-to-loops, expand-strided-metadata,
-        lower-affine, math-expand-ops{ops=rsqrt},
-        math-extend-to-supported-types{target-type=f32},
+        lower-affine, math-extend-to-supported-types{target-type=f32},
         arith-emulate-unsupported-floats{source-types=bf16 target-type=f32},
         arith-expand{include-bf16=true}),
-    convert-scf-to-cf, convert-math-to-libm, convert-math-to-llvm, convert-vector-to-llvm,
+    convert-scf-to-cf, convert-math-to-llvm{approximate-log1p=false}, convert-math-to-libm,
+    convert-vector-to-llvm,
     finalize-memref-to-llvm, convert-arith-to-llvm, convert-index-to-llvm, convert-func-to-llvm,
     convert-cf-to-llvm, convert-ub-to-llvm, reconcile-unrealized-casts)"""
 
