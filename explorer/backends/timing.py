@@ -17,11 +17,11 @@ from explorer.formats.base import Model, Runner, SiteKernels
 from explorer.graph import shape_text
 from explorer.numerics.inputs import Inputs
 from explorer.numerics.observing import Feed, Progress, no_progress
-from explorer.numerics.tables import page, table
+from explorer.numerics.tables import lines, page, table
 from explorer.patch import Edit, Patch
 from explorer.recognise.sites import Site
 
-_SECONDS = 1.0
+_SECONDS = 2.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 200
 # Calls shorter than this are timed in batches, so that the clock's own cost is lost in them.
 _SHORTEST_BATCH = 5e-4
@@ -101,7 +101,7 @@ class Timing:
 
     def __repr__(self) -> str:
         rows = ["  {}: median {}, middle half {}".format(*row) for row in self._rows()]
-        return "\n".join([self.summary, *rows, *self._remarks])
+        return lines(self.summary, *rows, *self._remarks)
 
     def _repr_html_(self) -> str:
         spread = table(("", "median", "middle half"), self._rows())
@@ -194,12 +194,17 @@ def interleave(
         work()
     once = max(_seconds(before, 1), _seconds(after, 1), 1e-7)
     calls = ceil(_SHORTEST_BATCH / once)
-    rounds = int(np.clip(_SECONDS / (2 * calls * once), _FEWEST_ROUNDS, _MOST_ROUNDS))
     times: tuple[list[float], list[float]] = [], []
     turns = [(before, times[0]), (after, times[1])]
-    for done in range(rounds):
-        if done % ceil(rounds / 10) == 0:
-            progress("Timing", 0.2 + 0.8 * done / rounds)
+    start, reported = perf_counter(), -1
+    for rounds in range(_MOST_ROUNDS):
+        spent = max((perf_counter() - start) / _SECONDS, rounds / _MOST_ROUNDS)
+        tenths = int(10 * min(spent, rounds / _FEWEST_ROUNDS))
+        if tenths >= 10:
+            break
+        if tenths > reported:
+            reported = tenths
+            progress("Timing", 0.2 + 0.08 * tenths)
         for work, record in turns:
             record.append(_seconds(work, calls))
         turns.reverse()

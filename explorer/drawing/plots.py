@@ -27,7 +27,7 @@ _INNER = _WIDTH - _LEFT - _RIGHT
 _ROW = 16
 _LETTER = 6.0
 _MOST_DECADES = 8
-_SWEEP_VIEW = (-6.0, 6.0)
+_SWEEP_VIEW = (-6.0, 4.0)
 
 
 class Svg(Markup):
@@ -72,7 +72,7 @@ def line_plot(
     xs = np.asarray(x, np.float64)
     if xs.ndim != 1 or np.unique(xs[np.isfinite(xs)]).size < 2:
         raise ExplorerError("A plot needs x as one row with at least two different numbers.")
-    order = np.argsort(xs)[: np.count_nonzero(~np.isnan(xs))]
+    order = np.argsort(xs)
     order = order[np.isfinite(xs[order])]
     lines = []
     for style, (label, values) in enumerate(curves.items()):
@@ -98,7 +98,7 @@ def sweep_svg(sweep: Sweep, seen: Range | None = None) -> Svg:
     legend: list[tuple[str, int | None]] = [(line.label, line.style) for line in errors]
     if seen:
         legend.append((f"real activations, {_number(seen[0], 3)} to {_number(seen[1], 3)}", None))
-    return _figure(panels, legend, "x", sweep.summary)
+    return _figure(panels, legend, "", sweep.summary)
 
 
 def _figure(
@@ -111,14 +111,11 @@ def _figure(
             parts.append(tag("text", title, x=2, y=top + 11, font_weight=600))
         top += 22 if panel.title else 8
         parts.append(_draw(panel, top))
-        top += panel.height + 22
-    # A short name fits beside the last tick, and a longer one gets its own row.
-    if len(x_label) > 2:
+        top += panel.height + 24
+    if x_label:
         middle = _LEFT + _INNER / 2
-        parts.append(_label(shorten(x_label, 48), middle, top + 6, "middle"))
+        parts.append(_label(shorten(x_label, 48), middle, top + 4, "middle"))
         top += _ROW
-    else:
-        parts.append(_label(x_label, 2, top - 8, "start"))
     keys, bottom = _legend(legend, top + 8)
     svg = tag(
         "svg",

@@ -92,11 +92,23 @@ class _Comparison:
         self._output_ids = [value.id for value in before.graphs[0].outputs]
         self._old = self._new = _NOT_RUN
         self._obstacle = ""
+        # Probes cost about as much as the run, and most checks pass without the original's.
+        self._probes_original = any(each.needs_both for each in subjects)
         self._nudged: list[Observation] | None = None
 
     def run(self, may_lose_sites: bool = False) -> Check:
         broken = self._run_both()
         self._progress("Comparing", 0.85)
+        result = self._judge(may_lose_sites, broken)
+        if result.status == "failed" and not self._obstacle and not self._probes_original:
+            self._progress("Looking for the first site that diverges", 0.95)
+            self._probes_original = True
+            self._old = self._observe(self._before, self._feed.run)
+            result = self._judge(may_lose_sites, broken)
+        self._progress("Done", 1.0)
+        return result
+
+    def _judge(self, may_lose_sites: bool, broken: bool) -> Check:
         sites = list(self._judge_sites())
         outputs: list[OutputCheck] = []
         if not self._obstacle:
@@ -116,12 +128,11 @@ class _Comparison:
         result = Check(
             "passed", "", tuple(sites), tuple(outputs), None, self._old.engine, str(self._feed)
         )
-        result = self._conclude(replace(result, notes=notes), lost, broken)
-        self._progress("Done", 1.0)
-        return result
+        return self._conclude(replace(result, notes=notes), lost, broken)
 
     def _observe(self, model: Model, run: Callable[[Runner], dict[str, Array]]) -> Observation:
-        return observe(model, [each.old for each in self._subjects], self._output_ids, run)
+        probes = [each.old for each in self._subjects] if self._probes_original else []
+        return observe(model, probes, self._output_ids, run)
 
     def _run_both(self) -> bool:
         """Returns whether the second model loads and then refuses what the first one took."""

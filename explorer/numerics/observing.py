@@ -20,7 +20,7 @@ from explorer.recognise.sites import Site
 # Called with what is being done and the share that is finished. It may raise to interrupt.
 Progress: TypeAlias = Callable[[str, float], None]
 
-_KEPT_ELEMENTS = 1024
+_KEPT_ELEMENTS = 512
 
 
 def no_progress(step: str, done: float) -> None:
@@ -146,7 +146,7 @@ def _reduce(site: Probes, results: Mapping[str, Array]) -> Activations:
         return np.asarray(spread.flat[places], np.float64)
 
     y = some(site.output)
-    if site.input not in results or not results[site.input].size:
+    if site.input is None or site.input not in results or not results[site.input].size:
         return Activations(whole.shape, y)
     seen, shape = _finite_range(results[site.input]), results[site.input].shape
     try:

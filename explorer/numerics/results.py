@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+from explorer.display import counted
 from explorer.errors import ExplorerError
 from explorer.numerics.sweeps import Sweep
-from explorer.numerics.tables import figure, page, table
+from explorer.numerics.tables import figure, lines, page, table
 
 Status = Literal["passed", "failed", "not checked"]
 
@@ -39,7 +40,7 @@ class OutputCheck:
 
 @dataclass(frozen=True)
 class SiteCheck:
-    """`seen` is the range of its real activations, and `error` what the change costs on them.
+    """`seen` is the range of its real activations, and `error` how far it is off on them.
 
     `change` is the decision. Between two models, `counterpart` is the site's id in the second.
     """
@@ -94,7 +95,7 @@ class Check:
     @property
     def summary(self) -> str:
         agreeing = sum(site.status == "passed" for site in self.sites)
-        sites = f"{agreeing:,} site{'s' * (agreeing != 1)}"
+        sites = counted(agreeing, "site")
         errors = [output.absolute for output in self.outputs if output.absolute is not None]
         worst = max(errors, default=0.0)
         outputs = f"differ by up to {worst:.3g}" if worst else "are identical"
@@ -134,7 +135,7 @@ class Check:
             f"  output {each.name} {each.type}: {each.status}. {each.detail}"
             for each in sorted(self.outputs, key=lambda each: _ORDER.index(each.status))
         ]
-        return "\n".join([self.summary, *_few(sites), *_few(outputs), *self._remarks])
+        return lines(self.summary, *_few(sites), *_few(outputs), *self._remarks)
 
     def _repr_html_(self) -> str:
         outputs = [
@@ -162,9 +163,9 @@ def _worst_first(sites: tuple[SiteCheck, ...]) -> list[SiteCheck]:
     return sorted(sites, key=lambda site: _ORDER.index(site.status))
 
 
-def _few(lines: list[str]) -> list[str]:
-    rest = len(lines) - _MOST_LINES
-    return lines[:_MOST_LINES] + [f"  and {rest:,} more"] * (rest > 0)
+def _few(texts: list[str]) -> list[str]:
+    rest = len(texts) - _MOST_LINES
+    return texts[:_MOST_LINES] + [f"  and {rest:,} more"] * (rest > 0)
 
 
 def _range(seen: tuple[float, float] | None) -> str:

@@ -42,6 +42,14 @@ class Subject:
         counterpart = self.counterpart
         return Probes.of(counterpart) if counterpart and counterpart.match else self.old
 
+    @property
+    def needs_both(self) -> bool:
+        """Whether the original must be probed too. A probe can change where float16 is rounded."""
+        sweep = self.sweep
+        if sweep is None or self.counterpart or self.site.dtype not in ("float32", "float64"):
+            return True
+        return sweep.old.approximate or not sweep.agrees
+
     def drift(self, old: Activations, new: Activations, precision: str | None) -> OutputCheck:
         """The site's result judged as if it were an output."""
         return compare_tensors(self.site.id, old.y, new.y, precision)
@@ -59,11 +67,11 @@ def judge_by_sweep(
 ) -> SiteCheck:
     site, sweep = subject.site, subject.sweep
     assert sweep
-    result = replace(blank(subject, old), detail=sweep.summary, sweep=sweep)
+    result = replace(blank(subject, old or new), detail=sweep.summary, sweep=sweep)
     if old and new and subject.new == subject.old and _is_reshaped(old, new):
         shapes = f"was {shape_text(old.shape)} and is now {shape_text(new.shape)}"
         return replace(result, status="failed", detail=f"Its result {shapes}.")
-    error, fault = _on_real_activations(site, sweep, old, new) if old and new else (None, None)
+    error, fault = _on_real_activations(site, sweep, old, new) if new else (None, None)
     result = replace(result, error=error)
     if not sweep.agrees:
         if first_to_differ and subject.new.input != subject.old.input and _fed_otherwise(old, new):
@@ -109,9 +117,9 @@ def _fed_otherwise(old: Activations | None, new: Activations | None) -> bool:
 
 
 def _on_real_activations(
-    site: Site, sweep: Sweep, old: Activations, new: Activations
+    site: Site, sweep: Sweep, old: Activations | None, new: Activations
 ) -> tuple[float | None, str | None]:
-    """The largest difference that arises at this site, and the fault if that is not rounding."""
+    """The largest error that arises at this site, and the fault if that is not rounding."""
     if new.x is None:
         return None, None
     with np.errstate(all="ignore"):
@@ -119,7 +127,7 @@ def _on_real_activations(
         expected = exact * new.factor
         residual = new.y * sweep.unit - expected
         gaps = np.abs(residual)
-        if old.x is not None and old.shape == new.shape:
+        if old and old.x is not None and old.shape == new.shape:
             is_same = np.array_equal(old.x, new.x)
             own = old.y - (exact if is_same else sweep.old.exact(old.x)) * old.factor
             gaps = np.where(np.isfinite(own), np.abs(residual - own), gaps)
@@ -129,9 +137,10 @@ def _on_real_activations(
         if site.dtype is None:
             allowed *= AT_SITE["float16"] / sweep.tolerance
         judged = np.isfinite(new.x) & np.isfinite(expected) & ~sweep.is_huge(expected)
-        if old.shape == new.shape:
+        if old and old.shape == new.shape:
             judged &= np.isfinite(old.y) | np.isfinite(new.y)
         wrong: Array = judged & ~(np.fmin(gaps, np.abs(residual)) <= allowed)
+    gaps = gaps if sweep.old.approximate else np.abs(residual)
     measured = gaps[judged & np.isfinite(gaps)]
     error = float(measured.max()) if measured.size else None
     if not wrong.any():

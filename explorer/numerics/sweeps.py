@@ -12,7 +12,7 @@ import numpy as np
 from explorer.dtypes import Array, largest, round_to
 from explorer.errors import CannotRunError
 from explorer.formats.base import SiteKernels
-from explorer.numerics.tables import figure, page, table
+from explorer.numerics.tables import figure, lines, page, table
 from explorer.numerics.tolerances import AT_SITE, alpha_rounding, coarsest
 from explorer.recognise.activations import BUILT_IN
 from explorer.recognise.curve import Curve
@@ -132,6 +132,8 @@ class Sweep:
                 right |= np.isfinite(after) & self._near(after, rounded, at)
             if self.old.approximate:
                 right &= ~np.isfinite(self.before[at])
+            # Where the original and float64 both overflow, a point is no evidence.
+            right |= ~np.isfinite(exact) & ~np.isfinite(self.before[at])
             at = at[~(right | (np.isinf(after) & self.is_huge(exact)))]
         if self.old.approximate or self.new.approximate:
             # A CPU may skip a narrowing cast that other machines carry out.
@@ -217,12 +219,12 @@ class Sweep:
         """Each way to compute the site, minus the reference."""
         curves = {"before": self.before, "after": self.after}
         if self.observed and (self.is_exhaustive or self.old.approximate):
-            curves["before, rounding each op"] = self.rounded_before
+            curves["before, rounding each op (predicted)"] = self.rounded_before
         with np.errstate(invalid="ignore"):
             return {name: curve - self.reference for name, curve in curves.items()}
 
     def __repr__(self) -> str:
-        return "\n".join([f"{self.old.label}, {self.dtype}. {self.summary}", *self.notes])
+        return lines(f"{self.old.label}, {self.dtype}. {self.summary}", *self.notes)
 
     def _repr_html_(self) -> str:
         zero = np.zeros_like(self.x)

@@ -1,27 +1,25 @@
-"""The HTML form that numerical results share."""
+"""The layout that numerical results share: a finding, tables, then remarks."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
+
+from explorer.display import NO_MATHS, html_table, html_text, printable
 
 MOST_ROWS = 40
-_CELL = 'style="text-align:left;padding:2px 10px 2px 0;overflow-wrap:anywhere"'
 
 
-def table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    def line(cells: Iterable[object], kind: str) -> str:
-        return f"<tr>{''.join(f'<{kind} {_CELL}>{escape(str(c))}</{kind}>' for c in cells)}</tr>"
-
-    if not rows:
-        return ""
-    body = [line(row, "td") for row in rows[:MOST_ROWS]]
-    if len(rows) > MOST_ROWS:
-        body.append(line([f"and {len(rows) - MOST_ROWS:,} more"], "td"))
-    return f"<table><thead>{line(heads, 'th')}</thead><tbody>{''.join(body)}</tbody></table>"
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    rest = [[f"and {len(rows) - MOST_ROWS:,} more"]] * (len(rows) > MOST_ROWS)
+    return html_table(headings, [*rows[:MOST_ROWS], *rest])
 
 
 def page(summary: str, tables: Iterable[str], notes: Iterable[str]) -> str:
-    remarks = "".join(f'<p style="opacity:.75">{escape(note)}</p>' for note in notes)
-    return f"<div><p><b>{escape(summary)}</b></p>{''.join(tables)}{remarks}</div>"
+    remarks = "".join(f'<p style="opacity:.75">{html_text(note)}</p>' for note in notes)
+    finding = f"<p><b>{html_text(summary)}</b></p>"
+    return f'<div class="{NO_MATHS}">{finding}{"".join(tables)}{remarks}</div>'
+
+
+def lines(*texts: str) -> str:
+    return "\n".join(map(printable, texts))
 
 
 def figure(number: float | None) -> str:

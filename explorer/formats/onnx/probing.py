@@ -105,9 +105,10 @@ class _Exposer:
         assert isinstance(graph, OnnxGraph)
         name, top = next(self._names), graph.top.native
         graph.native.node.append(helper.make_node(op, inputs, [name], **attributes))
-        for owner in (graph.model.native, *([top] if isinstance(top, FunctionProto) else [])):
-            if all(each.domain not in ("", "ai.onnx") for each in owner.opset_import):
-                owner.opset_import.append(helper.make_opsetid("", graph.opset))
+        functions = [top.opset_import] if isinstance(top, FunctionProto) else []
+        for imports in (graph.model.native.opset_import, *functions):
+            if all(each.domain not in ("", "ai.onnx") for each in imports):
+                imports.append(helper.make_opsetid("", graph.opset))
         return name
 
 

@@ -38,10 +38,9 @@ _BFLOAT16 = "tensor(bfloat16)"
 def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
     """A probe inside a function or a body comes back flat, in float64, from all of its runs."""
     proto, engine = model.native, f"{ENGINE}, optimizer off"
-    main = {name for node in proto.graph.node for name in node.output[:]}
-    main |= {each.name for each in (*proto.graph.input, *proto.graph.initializer)}
+    main = _main_tensors(proto) if probes else set()
     nested = [probe for probe in probes if probe not in main and "::" in probe]
-    is_random = any(node.op_type in _RANDOM_OPS for node in all_nodes(proto))
+    is_random = _has_random_ops(proto)
     parts: dict[str, list[str]] = {}
     if nested or is_random:
         proto = deepcopy(proto)
@@ -54,8 +53,11 @@ def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
     for probe in dict.fromkeys(probes):
         if probe in main and probe not in outputs:
             addition.graph.output.add(name=probe)
+    options = ort.SessionOptions()
+    # Probes outlive the run, so an arena could reuse nothing and would only grow by doubling.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = not probes
     session = open_session(
-        proto, model.folder, name=model.name, source=model.path, addition=addition
+        proto, model.folder, name=model.name, source=model.path, options=options, addition=addition
     )
     execute = _executor(session, model.name)
 
@@ -90,6 +92,18 @@ def kernels(model: OnnxModel, site: Site, edit: Edit) -> SiteKernels:
 
     engine = f"{ENGINE}, optimizer off, one thread{note}"
     return SiteKernels(engine, kernel(None), kernel(edit), stand_in=widened)
+
+
+def _main_tensors(proto: ModelProto) -> set[str]:
+    given = {each.name for each in (*proto.graph.input, *proto.graph.initializer)}
+    return given.union(*[node.output[:] for node in proto.graph.node])
+
+
+def _has_random_ops(proto: ModelProto) -> bool:
+    ops = {node.op_type for node in proto.graph.node}
+    if proto.functions or not ops.isdisjoint(("If", "Loop", "Scan")):
+        ops = {node.op_type for node in all_nodes(proto)}
+    return not ops.isdisjoint(_RANDOM_OPS)
 
 
 def _fix_seeds(proto: ModelProto) -> None:

@@ -13,6 +13,7 @@ import onnx
 import onnxruntime as ort
 
 from explorer.errors import CannotRunError, ExplorerError
+from explorer.formats.onnx.lending import lend_weights
 from explorer.formats.onnx.tensors import all_tensors, external_entry, external_file, is_external
 
 ENGINE = f"onnxruntime {ort.__version__}"
@@ -65,9 +66,15 @@ def open_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         with refusals(name):
-            content = proto.SerializeToString()
+            # A graph that onnxruntime saves would point at lent weights, which are in no file.
+            light, lent = (proto, {}) if options.optimized_model_filepath else lend_weights(proto)
+            if lent:
+                options.add_external_initializers(list(lent), list(lent.values()))
+            content = light.SerializeToString()
             content += addition.SerializeToString() if addition else b""
-            return ort.InferenceSession(content, options, list(providers), enable_fallback=False)
+            session = ort.InferenceSession(content, options, list(providers), enable_fallback=False)
+            session.lent_weights = lent
+            return session
     except CannotRunError as error:
         if fault := _fault_in_weights(proto, folder):
             raise CannotRunError(f"Cannot run {name}: {fault}.") from error
