@@ -31,7 +31,7 @@ class CoreMLTools(Backend):
     def excerpt(self, subject: Subject, site: Site, level: str) -> tuple[Model, str]:
         from explorer.backends.coremltools.excerpting import excerpt
 
-        return excerpt(site)
+        return excerpt(subject.sites.get(site.id, site))
 
 
 def _unfused(subject: Subject) -> dict[str, Site]:

@@ -99,11 +99,9 @@ _COMPOSITE: dict[str, Callable[[Call, Operand], Formula | None]] = {
     "elu": _elu,
     "softsign": lambda c, x: _f("div", x, _f("add", _f("abs", x), 1.0)),
     "thresholded_relu": lambda c, x: _f(
-        "where", _f("greater_equal", x, _number(c, "alpha", 1.0)), x, 0.0
+        "where", _f("greater_equal", x, _number(c, "alpha")), x, 0.0
     ),
-    "sigmoid_hard": lambda c, x: _f(
-        "hard_sigmoid", x, _number(c, "alpha", 0.2), _number(c, "beta", 0.5)
-    ),
+    "sigmoid_hard": lambda c, x: _f("hard_sigmoid", x, _number(c, "alpha"), _number(c, "beta")),
     "linear_activation": lambda c, x: _f(
         "add", _f("mul", x, _number(c, "alpha")), _number(c, "beta", 0.0)
     ),

@@ -149,6 +149,13 @@ def _mvn(params: Any, inputs: Sequence[Value]) -> Call | None:
     return normalized if params.normalizeVariance else None
 
 
+def _layer_normalization(params: Any, inputs: Sequence[Value]) -> Call:
+    shape = params.normalizedShape
+    stored = {name: weights(getattr(params, name), shape) for name in ("gamma", "beta")}
+    axes = list(range(-len(shape), 0))
+    return call("layer_norm", x=inputs[0], axes=axes, epsilon=params.eps or 1e-5, **stored)
+
+
 def _batchnorm(params: Any, inputs: Sequence[Value]) -> Call | None:
     names = ("gamma", "beta", "mean", "variance")
     stored = {name: weights(getattr(params, name), (params.channels,)) for name in names}
@@ -216,6 +223,16 @@ _READERS: dict[str, Reader] = {
         else call("pad", x=i[0], pad=list(p.padAmounts), constant_val=p.value)
     ),
     "sliceStatic": _slice,
+    "slice": lambda p, i: call(
+        "slice_axis",
+        x=i[0],
+        begin=[p.startIndex],
+        end=[p.endIndex],
+        stride=[p.stride or 1],
+        axes=[p.axis - 3],
+    ),
+    "concat": lambda p, i: call("concat", values=tuple(i), axis=-5 if p.sequenceConcat else -3),
+    "layerNormalization": _layer_normalization,
     "embeddingND": _embedding,
     "gather": lambda p, i: call("gather", x=i[0], indices=i[1], axis=p.axis),
     "softmaxND": lambda p, i: call("softmax", x=i[0], axis=p.axis),

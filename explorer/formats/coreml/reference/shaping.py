@@ -143,6 +143,10 @@ RULES: dict[str, Rule] = {
     "pad": _pad,
     "slice_by_index": _slice_by_index,
     "slice_by_size": _slice_by_size,
+    # A NeuralNetwork layer, which MIL has no op for without knowing the rank.
+    "slice_axis": lambda b, c: b.op(
+        "Slice", *(b.arg(c, name) for name in ("x", "begin", "end", "axes", "stride"))
+    ),
     "slice_update": _slice_update,
     "gather": _gather,
     "gather_along_axis": lambda b, c: b.op(

@@ -139,7 +139,8 @@ class Translator(Builder):
         with self.subgraph() as nodes:
             results = self._enter(body, carried)
             again = self.cast(self._enter(test, results)[0], "bool")
-        inputs = declared([(self.fresh(), "int64"), (self.fresh(), "bool")])
+        counters = (onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
+        inputs = [helper.make_tensor_value_info(self.fresh(), each, ()) for each in counters]
         inputs += _typed(carried, node.outputs)
         outputs = declared([(again, "bool")]) + _typed(results, node.outputs)
         turn = helper.make_graph(nodes, self.fresh(), inputs, outputs)
