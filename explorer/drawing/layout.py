@@ -16,9 +16,10 @@ TITLE_HEIGHT = 24
 ROW_HEIGHT = 15
 TAB_HEIGHT = 17
 MARGIN = 14
+_INSET = 10
 _POINTS_PER_INCH = 72
 _SETTINGS = (
-    "ranksep=0.44;nodesep=0.3;nslimit=4;nslimit1=4;mclimit=0.5;"
+    "ranksep=0.38;nodesep=0.3;nslimit=4;nslimit1=4;mclimit=0.5;"
     'node[shape=box,fixedsize=true,label=""];edge[arrowsize=0.6];'
 )
 # Graphviz keeps its state in globals.
@@ -85,12 +86,12 @@ def lay_out(scene: Scene) -> Layout:
         width, height = (round(side) / _POINTS_PER_INCH for side in _size(box))
         contents[box.frame].append(f"n{at}[width={width:.3f},height={height:.3f}];")
     for at, frame in reversed(list(enumerate(scene.frames.values()))):
-        room = f'fixedsize="true" width="{round(tab_width(frame.title))}" height="6"'
+        room = f'fixedsize="true" width="{round(tab_width(frame.title) + 4)}" height="12"'
         spacer = (
             f'<<table border="0" cellspacing="0" cellpadding="0" {room}><tr><td></td></tr></table>>'
         )
         inside = "".join(contents[frame.key])
-        contents[frame.parent].append(f"subgraph cluster{at}{{margin=16;label={spacer};{inside}}}")
+        contents[frame.parent].append(f"subgraph cluster{at}{{margin=20;label={spacer};{inside}}}")
     edges = "".join(f"n{place[link.source]}->n{place[link.target]};" for link in scene.links)
     return _run_dot(f"digraph{{{_SETTINGS}{''.join(contents[None])}{edges}}}")
 
@@ -112,7 +113,9 @@ def _run_dot(source: str) -> Layout:
     for item in result.get("objects", ()):
         if item["name"].startswith("cluster"):
             left, bottom, right, top = map(float, item["bb"].split(","))
-            rect = Rect(*point(f"{left},{top}"), right - left, top - bottom)
+            # Drawn inside the room that it was given, which leaves a gap for the shapes' captions.
+            x, y = point(f"{left + _INSET / 2},{top - _INSET}")
+            rect = Rect(x, y, right - left - _INSET, top - bottom - 2 * _INSET)
             frames[int(item["name"].removeprefix("cluster"))] = rect
         else:
             x, y = point(item["pos"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from math import hypot
+from operator import mul
 
 from explorer.drawing.layout import (
     MARGIN,
@@ -22,6 +23,7 @@ from explorer.drawing.theme import standalone_style
 
 _RADIUS = 5
 _LABEL_DROP = 9
+_SAMPLES = 16
 
 
 def render(scene: Scene, *, theme: str | None = None, clickable: bool = False) -> Markup:
@@ -34,7 +36,7 @@ def render(scene: Scene, *, theme: str | None = None, clickable: bool = False) -
         if (route := layout.routes.get((place[link.source], place[link.target])))
     ]
     frames = [(frame, layout.frames[at]) for at, frame in enumerate(scene.frames.values())]
-    captions, right = _captions(routes)
+    captions, right = _captions(scene, {frame.key: rect for frame, rect in frames}, routes)
     width, height = round(max(layout.width, right + MARGIN / 2)), round(layout.height)
     parts = [
         *(_frame(frame, rect, clickable) for frame, rect in frames),
@@ -125,27 +127,42 @@ def _edge(link: Link, route: Route) -> str:
     )
 
 
-def _captions(routes: list[tuple[Link, Route]]) -> tuple[list[str], float]:
+def _captions(
+    scene: Scene, frames: dict[str, Rect], routes: list[tuple[Link, Route]]
+) -> tuple[list[str], float]:
     """Each shape once per box, beside its rightmost edge, unless another caption is in the way."""
     spots: dict[tuple[str, str], tuple[float, float]] = {}
     for link, route in routes:
-        if link.label:
-            spot = _below_start(route)
+        source, target = scene.boxes[link.source], scene.boxes[link.target]
+        # A site is elementwise, so the shape inside it is the one around it.
+        if link.label and (source.site is None or source.site != target.site):
+            top = route.points[0][1]
+            if source.frame and source.site is not None:
+                frame = frames[source.frame]
+                top = max(top, min(frame.y + frame.height, route.tip[1] - 2 * _LABEL_DROP))
+            spot = _point_at(route, top + _LABEL_DROP)
             spots[link.source, link.label] = max(spot, spots.get((link.source, link.label), spot))
     taken: list[Rect] = []
     captions = []
     for (_, label), (x, y) in spots.items():
-        new = Rect(x + 5, y, text_width(label, 9.5), 10)
+        new = Rect(x + 6, y, text_width(label, 9.5), 10)
         if not any(_overlap(new, old) for old in taken):
             taken.append(new)
-            captions.append(_text("shape", new.x, y + 2, escape(label)))
+            captions.append(_text("shape", new.x, y + 3, escape(label)))
     return captions, max((rect.x + rect.width for rect in taken), default=0)
 
 
-def _below_start(route: Route) -> tuple[float, float]:
-    (x, y), (next_x, next_y) = route.points[0], route.points[1]
-    lean = (next_x - x) / max(next_y - y, 1)
-    return x + max(-20, min(24, lean * _LABEL_DROP)), y + _LABEL_DROP
+def _point_at(route: Route, height: float) -> tuple[float, float]:
+    """Where the edge first comes down to this height."""
+    for start in range(0, len(route.points) - 1, 3):
+        controls = route.points[start : start + 4]
+        for step in range(_SAMPLES + 1) if controls[-1][1] >= height else ():
+            t = step / _SAMPLES
+            weights = ((1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t * t * (1 - t), t**3)
+            x, y = (sum(map(mul, weights, axis)) for axis in zip(*controls, strict=True))
+            if y >= height:
+                return x, height
+    return route.points[-1]
 
 
 def _overlap(a: Rect, b: Rect) -> bool:

@@ -32,7 +32,10 @@ def sites(space: Workspace) -> str:
         names=[shorten(name, 80) for name in short_names(every)],
         verdicts=[_STATES.index(each.verdict) for each in every],
         positions=[round(atlas.position(each.root), 4) for each in every],
-        families=[(family.title, [place[each] for each in family.sites]) for family in families],
+        families=[
+            (family.title, [place[each] for each in family.sites], family.sites[0].label)
+            for family in families
+        ],
         odd=[place[each] for each in odd],
     )
 

@@ -39,10 +39,11 @@ def panel(space: Workspace) -> Markup:
     from explorer.backends import BACKENDS, backend_named
 
     backend = backend_named(space.choices.backend or space.session.model.default_backend)
+    names = [name for name in BACKENDS if backend_named(name).format == backend.format]
     level = space.choices.level or backend.default_level
     return join(
         row(
-            choice("Backend", BACKENDS, backend.name, "choose", "backend"),
+            choice("Backend", names, backend.name, "choose", "backend"),
             len(backend.levels) > 1 and choice("Level", backend.levels, level, "choose", "level"),
         ),
         controls.guarded(lambda: _results(space, backend.name)),
@@ -56,14 +57,14 @@ def _results(space: Workspace, name: str) -> Markup:
     site, missed = space.navigator.site, found.missed
     misses = (
         (
-            controls.link(shorten(each.site, 34), ("select_site", each.site)),
+            controls.link(shorten(each.site, 26), ("select_site", each.site)),
             ", ".join(dict.fromkeys(reason.code for reason in each.reasons)),
         )
         for each in missed[:_MOST_MISSES]
     )
     can_repair = any(each.repairable for each in missed)
     return join(
-        site and _site(space, site, found[site.id]),
+        site and _site(site, found[site.id]),
         section(
             "Whole model",
             note(found.summary, "plain"),
@@ -75,9 +76,8 @@ def _results(space: Workspace, name: str) -> Markup:
     )
 
 
-def _site(space: Workspace, site: Site, diagnosis: Diagnosis) -> Markup:
+def _site(site: Site, diagnosis: Diagnosis) -> Markup:
     tone = "bad" if diagnosis.missed or diagnosis.faults else "good" if diagnosis.fuses else "faint"
-    is_mlir = space.session.model.format == "mlir"
     return section(
         "This site",
         tag(f"p.fx-verdict.fx-{tone}", diagnosis.summary),
@@ -86,6 +86,5 @@ def _site(space: Workspace, site: Site, diagnosis: Diagnosis) -> Markup:
         row(
             diagnosis.repairable and button("Preview repair", "ask_repair", site.id),
             button("Reproducer", "ask_reproducer", site.id, hint="A tiny model with no weights"),
-            is_mlir and site.match and button("FileCheck test", "ask_filecheck", site.id),
         ),
     )

@@ -56,6 +56,7 @@ def _actions(site: Site) -> Iterator[Markup]:
 def panel(space: Workspace, site: Site) -> Markup:
     odd = space.grouping[1].get(site)
     changeable = site.verdict != "lookalike"
+    is_mlir = space.session.model.format == "mlir" and site.verdict != "fused"
     return join(
         bool(site.formula) and tag("div.fx-formula", site.formula),
         odd and note(f"The odd one out. {odd}", "warning"),
@@ -64,6 +65,7 @@ def panel(space: Workspace, site: Site) -> Markup:
         and guarded(lambda: partitions.cost(space, site)),
         controls.reasons(site.reasons),
         changeable and guarded(lambda: change(space, site, space.session.preview(site))),
+        changeable and is_mlir and row(button("FileCheck test", "ask_filecheck", site.id)),
         site.match and section("Numerics", guarded(lambda: numerics(space))),
     )
 

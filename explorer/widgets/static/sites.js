@@ -81,11 +81,12 @@ export class SiteList {
     const { families, verdicts, states, names, ids } = this.sites;
     const words = this.#text.value.trim().toLowerCase();
     const passes = this.filters[this.#only.value];
-    this.#rows = families.flatMap(([title, members], family) => {
+    this.#rows = families.flatMap(([title, members, label], family) => {
       const named = (at) => `${title} ${names[at]} ${ids[at]}`.toLowerCase().includes(words);
       const listed = members.filter((at) =>
         !this.#hidden.has(states[verdicts[at]][0]) && passes(at) && (!words || named(at)));
       if (!listed.length) return [];
+      if (members.length === 1) return [{ at: members[0], label }];
       const items = this.#closed.has(family) ? [] : listed.map((at) => ({ at }));
       return [{ family, title, listed }, ...items];
     });
@@ -125,7 +126,7 @@ export class SiteList {
     const first = Math.max(0, Math.floor(this.#top / ROW) - SPARE_ROWS);
     const rows = this.#rows.slice(first, first + Math.ceil(this.#height / ROW) + 2 * SPARE_ROWS);
     this.#sheet.style.paddingTop = `${first * ROW}px`;
-    this.#sheet.replaceChildren(...rows.map((row) => row.listed ? this.#family(row) : this.#site(row.at)));
+    this.#sheet.replaceChildren(...rows.map((row) => row.listed ? this.#family(row) : this.#site(row)));
   }
 
   #family({ family, title, listed }) {
@@ -144,15 +145,16 @@ export class SiteList {
     return make("div.fx-family", {}, make("span", { title, onclick }, label), ...actions);
   }
 
-  #site(at) {
+  #site({ at, label }) {
     const [state, sign, text] = this.sites.states[this.#digits[at]];
     const id = this.sites.ids[at];
     const row = commandButton("", `${id} (${text})`, ["select_site", id]);
     const flags = [this.odd.has(at) && "odd", this.#missed.has(at) && "missed"].filter(Boolean);
-    Object.assign(row, { className: "fx-site", role: "option", tabIndex: -1 });
+    Object.assign(row, { className: label ? "fx-site fx-alone" : "fx-site", role: "option", tabIndex: -1 });
     row.ariaSelected = String(at === this.#selected);
     row.append(
       make(`span.fx-sign.s-${state}`, {}, sign),
+      ...(label ? [make("b", {}, label)] : []),
       make("span.fx-tail", {}, make("bdi", {}, this.sites.names[at])),
       ...flags.map((flag) => make("span.fx-flag", {}, flag)),
     );
