@@ -89,21 +89,23 @@ class _Report:
         yield f"<h3>{len(sites):,} × {html_text(title)} {' '.join(tags)}</h3>"
         if first.formula:
             yield f"<p><code>{escape(first.formula)}</code></p>"
-        if (checked := self.checked.get(first.id)) and checked.sweep:
-            yield f'<p>{html_text(checked.sweep.summary)}</p><div class="plot">'
-            yield f"{sweep_svg(checked.sweep)}</div>"
         for site in sites:
             self.progress("Drawing", min(self.pictures / len(self.session.sites), 1))
             yield f'<details{" open" * (site is first)} data-site="{escape(site.id)}">'
             yield f"<summary><code>{escape(site.id)}</code></summary>"
             yield html_table(("", "finding"), self._findings(site, self.diagnoses[site.id]))
             if site is first or self.pictures < MOST_PICTURES:
-                yield self._pictures(site)
+                yield self._pictures(site, with_plot=site is first)
             yield "</details>"
 
     def _findings(self, site: Site, diagnosis: Diagnosis) -> Iterator[tuple[str, object]]:
         yield "nodes", ", ".join(f"`{node}`" for node in site.nodes)
-        for reason in dict.fromkeys((*site.reasons, *diagnosis.reasons)):
+        # The backend's reasons repeat the site's own, with more detail.
+        told = {reason.code for reason in diagnosis.reasons}
+        for reason in (
+            *(each for each in site.reasons if each.code not in told),
+            *diagnosis.reasons,
+        ):
             yield reason.code, [reason.message, reason.help]
         yield (
             diagnosis.backend,
@@ -112,6 +114,9 @@ class _Report:
         if checked := self.checked.get(site.id):
             yield "numerics", f"{checked.status}. {checked.detail}"
 
-    def _pictures(self, site: Site) -> str:
+    def _pictures(self, site: Site, with_plot: bool) -> str:
         self.pictures += 1
-        return f'<div class="picture">{site_svg(self.session, site)}</div>'
+        checked = self.checked.get(site.id)
+        sweep = checked.sweep if checked and with_plot else None
+        plot = f'<div class="plot">{sweep_svg(sweep)}</div>' if sweep else ""
+        return f'<div class="pictures">{site_svg(self.session, site)}{plot}</div>'

@@ -109,6 +109,10 @@ class Model(ABC):
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write atomically and verify by re-opening. `overwrite` allows replacing the source."""
 
+    def named_like(self, other: Model) -> Model:
+        """With inputs and outputs named as the other's, in a format that pairs them by position."""
+        return self
+
     def text_diff(self, edit: Edit) -> str | None:
         """The edit as a unified diff, for a format that people read as text."""
         return None

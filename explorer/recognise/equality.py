@@ -65,17 +65,17 @@ def _grid(dtype: str) -> Array:
 
 
 def _probe_points(curve: Curve, dtype: str) -> Array:
-    numbers = np.array([1.0, *(step.number for step in curve.steps if step.op == NUMBER)])
+    numbers = np.array([*{1.0, *(step.number for step in curve.steps if step.op == NUMBER)}])
     own = np.concatenate([np.divide.outer(numbers, numbers), np.multiply.outer(numbers, numbers)])
     near = np.multiply.outer(own.ravel(), [1, -1, 1.001, -1.001, 2, -2]).ravel()
     x = np.concatenate([_grid(dtype), near])
-    x = np.unique(x[np.abs(x) <= largest(dtype)])
+    x = np.sort(x[np.abs(x) <= largest(dtype)])
     for _ in range(_REFINEMENTS):
         kinks = _kinks(curve, x)
         if not kinks.size:
             break
-        x = np.union1d(x, kinks)
-        x = np.union1d(x, x[:-1] / 2 + x[1:] / 2)
+        x = np.sort(np.concatenate([x, kinks]))
+        x = np.sort(np.concatenate([x, x[:-1] / 2 + x[1:] / 2]))
     return x
 
 

@@ -96,3 +96,10 @@ def test_real_exports(models, name, count, alpha, gates):
             assert site.alpha == pytest.approx(alpha, rel=1e-7)
         else:
             assert site.reasons[0].message.startswith("squeeze-excite gate")
+
+
+@pytest.mark.parametrize("exporter", ["ts", "dynamo"])
+def test_both_exporters_tell_the_module(models, exporter):
+    site = explorer.load(models / f"clip_text_narrow.{exporter}.onnx").sites[3]
+    expected = ("model", "encoder", "layers.3", "mlp", "activation_fn")
+    assert site.graph.module_of(site.root) == expected

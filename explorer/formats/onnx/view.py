@@ -34,7 +34,7 @@ _LITERAL_DTYPES = {
     "value_ints": "int64",
 }
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-_QUOTED = re.compile(r"'([^']+)'")
+_QUOTED = re.compile(r"'([^']*)'")
 _LONGEST_ATTRIBUTE = 32
 
 
@@ -173,7 +173,7 @@ class OnnxGraph(Graph):
         for entry in node.native.metadata_props:
             if entry.key == "pkg.torch.onnx.name_scopes":
                 # Full dotted paths, outermost first, and then the op's own name.
-                paths = _QUOTED.findall(entry.value)[:-1]
+                paths = list(filter(None, _QUOTED.findall(entry.value)[:-1]))
                 outer = ["", *paths]
                 return tuple(
                     path.removeprefix(f"{parent}.")
