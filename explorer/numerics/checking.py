@@ -55,6 +55,7 @@ def check_models(
             f"Cannot compare {before.name} ({before.format}) with {after.name} ({after.format}): "
             "both must have the same format."
         )
+    after = after.named_like(before)
     feed = Feed(before, inputs, seed)
     progress("Pairing the sites", 0.0)
     if faults := list(interface_faults(before, after)):
@@ -70,8 +71,9 @@ def check_models(
         elif site.verdict != "lookalike":
             counterpart = lookalikes.get(site.id) if site.match else None
             subjects.append(Subject(site, "not paired", None, counterpart))
-    # Where the second has no activation left over, the first's went into larger ops.
+    # With no activation left over in the second, and no new look-alike, they went into larger ops.
     are_absorbed = len(pairs) == sum(site.match is not None for site in new_sites)
+    are_absorbed &= len(lookalikes) <= sum(site.verdict == "lookalike" for site in old_sites)
     comparison = _Comparison(before, after, subjects, feed, progress)
     return comparison.run(may_lose_sites=are_absorbed)
 
@@ -88,7 +90,7 @@ class _Comparison:
         self._before, self._after = before, after
         self._subjects, self._feed, self._progress = subjects, feed, progress
         dtypes = [each.sweep.dtype if each.sweep else each.site.dtype for each in subjects]
-        self._precision = coarsest(dtypes, default="float64")
+        self._precision = coarsest((dtype or "float32" for dtype in dtypes), default="float64")
         self._output_ids = [value.id for value in before.graphs[0].outputs]
         self._old = self._new = _NOT_RUN
         self._obstacle = ""

@@ -126,6 +126,12 @@ def _compare_floats(result: OutputCheck, before: Array, after: Array) -> OutputC
 
 
 def _typical(sizes: Array) -> float:
-    """The median, since masked logits near the largest float would swamp a mean."""
+    """The size of the terms whose rounding shows in the small elements.
+
+    Tied to the median, since masked logits are huge and say nothing about the others.
+    """
     sizes = sizes[(sizes > 0) & (sizes < 1e30)]
-    return float(np.median(sizes[:: sizes.size // _MEDIAN_OF + 1])) if sizes.size else 0.0
+    if not sizes.size:
+        return 0.0
+    median, large = np.percentile(sizes[:: sizes.size // _MEDIAN_OF + 1], [50, 95])
+    return float(min(large, 10 * median))

@@ -89,12 +89,21 @@ class Feed:
         try:
             results = runner.run(self.arrays)
         except CannotRunError as error:
-            if self._settled:
+            likely = suspicions(self.arrays, self._specs)
+            if self._settled or not (likely or self._runs_on_samples(runner)):
                 raise
-            causes = " ".join([*suspicions(self.arrays, self._specs), str(error)])
+            causes = " ".join([*likely, str(error)])
             raise ExplorerError(f"The model does not accept these inputs. {causes}") from error
         self._settled = True
         return results
+
+    def _runs_on_samples(self, runner: Runner) -> bool:
+        """Tells inputs that are wrong from a model that cannot run on any."""
+        try:
+            runner.run(next(candidate_inputs(self._specs, self._seed)))
+        except CannotRunError:
+            return False
+        return True
 
     def _try_samples(self, runner: Runner) -> dict[str, Array]:
         failures = []

@@ -30,13 +30,15 @@ def pair_sites(
             if not only_if_as_many or len(lefts[shared]) == len(rights[shared]):
                 pairs.update(zip(lefts[shared], rights[shared], strict=False))
 
-    pair_by(lambda site: (site.id, _input_id(site)))
+    pair_by(lambda site: (site.id, _input_id(site), _function(site)))
+    pair_by(lambda site: (site.id, _input_id(site), _source(site)))
     if len(pairs) < min(len(old), len(new)):
         place = _places(before, old, after, new)
-        pair_by(lambda site: (place[site], site.id))
-        pair_by(lambda site: (place[site], _input_id(site)))
         # Parallel branches come in any order, so like goes with like first.
+        pair_by(lambda site: (place[site], _function(site), _source(site)))
+        pair_by(lambda site: (place[site], _source(site)))
         pair_by(lambda site: (place[site], _function(site)))
+        pair_by(lambda site: (place[site], site.id))
         pair_by(lambda site: place[site], only_if_as_many=True)
         pair_by(lambda site: site.id)
         pair_by(_function)
@@ -53,6 +55,12 @@ def _grouped(sites: Iterable[Site], key: _Key) -> Mapping[Hashable, list[Site]]:
 
 def _input_id(site: Site) -> str | None:
     return site.match.input.id if site.match else None
+
+
+def _source(site: Site) -> Hashable:
+    """The op that feeds the site, and the names of its weights, which outlive most renaming."""
+    node = site.match.input.producer if site.match else None
+    return node and (node.op, tuple(value.name for value in node.inputs if not value.producer))
 
 
 def _function(site: Site) -> Hashable:

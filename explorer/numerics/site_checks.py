@@ -74,7 +74,7 @@ def judge_by_sweep(
     error, fault = _on_real_activations(site, sweep, old, new) if new else (None, None)
     result = replace(result, error=error)
     if not sweep.agrees:
-        if first_to_differ and subject.new.input != subject.old.input and _fed_otherwise(old, new):
+        if first_to_differ and subject.counterpart and _fed_otherwise(old, new):
             detail = (
                 f"The nearest site in the second model, `{subject.new.output}`, is "
                 f"{sweep.new.label} and gets other values, so the two cannot be compared."

@@ -19,6 +19,7 @@ from explorer.formats.onnx.tensors import all_tensors, external_entry, external_
 ENGINE = f"onnxruntime {ort.__version__}"
 NO_OPTIMIZER = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 
+_CPU = ("CPUExecutionProvider",)
 _FATAL_ONLY = 4
 _LONGEST_CAUSE = 400
 # The status code, and the C++ file and signature that come before the words.
@@ -43,7 +44,7 @@ def open_session(
     name: str = "the model",
     source: Path | None = None,
     options: ort.SessionOptions | None = None,
-    providers: Sequence[str | tuple[str, dict[str, str]]] = ("CPUExecutionProvider",),
+    providers: Sequence[str | tuple[str, dict[str, str]]] = _CPU,
     addition: onnx.ModelProto | None = None,
 ) -> ort.InferenceSession:
     """A quiet CPU session that reads external data from `folder`. Raises CannotRunError.
@@ -67,7 +68,8 @@ def open_session(
     try:
         with refusals(name):
             # A graph that onnxruntime saves would point at lent weights, which are in no file.
-            light, lent = (proto, {}) if options.optimized_model_filepath else lend_weights(proto)
+            is_plain = not options.optimized_model_filepath and tuple(providers) == _CPU
+            light, lent = lend_weights(proto) if is_plain else (proto, {})
             if lent:
                 options.add_external_initializers(list(lent), list(lent.values()))
             content = light.SerializeToString()
