@@ -218,6 +218,10 @@ class Graph(ABC):
     def fingerprint_of(self, node: Node) -> Hashable | None:
         """Equal for nodes that give equal results on equal inputs. None if random or unknown."""
 
+    def input_names_of(self, node: Node) -> tuple[str, ...]:
+        """What the op calls each of `node.inputs`, such as Conv's X, W and B. Empty if unknown."""
+        return ()
+
     def module_of(self, node: Node) -> tuple[str, ...]:
         """The source module that the exporter recorded, outermost first."""
         return ()

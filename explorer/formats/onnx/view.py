@@ -169,6 +169,14 @@ class OnnxGraph(Graph):
         present = tuple(map(bool, native.input)), tuple(map(bool, native.output))
         return node.domain, node.op, present, tuple(attributes)
 
+    def input_names_of(self, node: Node) -> tuple[str, ...]:
+        if not defs.has(node.op, node.domain):
+            return ()
+        names = [each.name for each in defs.get_schema(node.op, domain=node.domain).inputs] or [""]
+        # The last parameter of an op such as Concat takes any number of inputs.
+        given = enumerate(node.native.input)
+        return tuple(names[min(place, len(names) - 1)] for place, name in given if name)
+
     def module_of(self, node: Node) -> tuple[str, ...]:
         for entry in node.native.metadata_props:
             if entry.key == "pkg.torch.onnx.name_scopes":
