@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.formats.mlir import read
 from tests.mlir.support import (
     QUICK,
     SILU,
@@ -230,7 +229,7 @@ def test_a_users_activation_is_found_and_refused():
         explorer.forget_activation("xtanh")
 
 
-def test_saving_protects_the_source_and_refuses_an_invalid_result(tmp_path, monkeypatch):
+def test_saving_protects_the_source_and_refuses_an_invalid_result(tmp_path):
     source = tmp_path / "m.mlir"
     source.write_text(function(SILU))
     reprinted(source.read_text())
@@ -239,8 +238,7 @@ def test_saving_protects_the_source_and_refuses_an_invalid_result(tmp_path, monk
         session.save(source)
     with pytest.raises(explorer.ExplorerError, match=r"ends in \.mlir"):
         session.save(tmp_path / "m.onnx")
-    broken = read(session.result().replace("math.exp", "math.nope"))
-    monkeypatch.setattr(session.draft.result, "document", broken.document)
+    session.draft.result.data = session.draft.result.data.replace(b"math.exp", b"math.nope")
     with pytest.raises(explorer.ExplorerError, match=r"was not saved.*math\.nope"):
         session.save(source, overwrite=True)
     assert source.read_text() == function(SILU)

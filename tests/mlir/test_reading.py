@@ -91,6 +91,7 @@ def test_mlirs_own_printing_has_the_same_sites(generic):
 
 def test_a_value_may_be_defined_in_a_later_block():
     model = read("""func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
+      "my.unread"() : () -> f32
       cf.br ^second(%x : tensor<4xf32>)
     ^last:
       return %s : tensor<4xf32>
@@ -98,7 +99,7 @@ def test_a_value_may_be_defined_in_a_later_block():
       %s = tosa.sigmoid %v : (tensor<4xf32>) -> tensor<4xf32>
       cf.br ^last
     }""")
-    assert ops(model) == ["cf.br", "tosa.sigmoid", "cf.br"]
+    assert ops(model) == ["my.unread", "cf.br", "tosa.sigmoid", "cf.br"]
     assert model.graphs[0].outputs == list(model.nodes["tosa.sigmoid:%s"].outputs)
 
 

@@ -93,13 +93,32 @@ def test_a_wrong_input_never_reaches_compiled_code():
 
 
 def test_token_ids_stay_inside_the_table():
-    (table, ids) = read("""func.func @f(%t: tensor<1x50x4xf32>, %i: tensor<3xi64>) {
-      %0 = tosa.cast %i : (tensor<3xi64>) -> tensor<3xi32>
-      %1 = tosa.reshape %0 {new_shape = array<i64: 1, 3>} : (tensor<3xi32>) -> tensor<1x3xi32>
-      %2 = tosa.gather %t, %1 : (tensor<1x50x4xf32>, tensor<1x3xi32>) -> tensor<1x3x4xf32>
-      return
-    }""").input_specs()
-    assert (table.bounds, ids.bounds) == (None, (0, 49))
+    model = read("""func.func @f(%t: tensor<1x50x4xf32>, %i: tensor<1x3xi64>) -> tensor<1x3x4xf32> {
+      %0 = tosa.cast %i : (tensor<1x3xi64>) -> tensor<1x3xi32>
+      %1 = tosa.gather %t, %0 : (tensor<1x50x4xf32>, tensor<1x3xi32>) -> tensor<1x3x4xf32>
+      return %1 : tensor<1x3x4xf32>
+    }""")
+    assert [spec.bounds for spec in model.input_specs()] == [None, (0, 49)]
+    with pytest.raises(CannotRunError, match="`%i` selects outside a table of 50 rows"):
+        run(model, np.zeros((1, 50, 4), np.float32), np.array([[0, 50, 1]]))
+
+
+def test_sites_in_tosa_control_flow():
+    session = applied("""!t = tensor<2x4xf32>
+    func.func @f(%x: !t, %c: tensor<i1>) -> !t {
+      %z = "tosa.const"() <{values = dense<0> : tensor<1xi8>}> : () -> tensor<1xi8>
+      %r = tosa.cond_if %c : tensor<i1> -> !t {
+        %s = tosa.sigmoid %x : (!t) -> !t
+        %y = tosa.mul %x, %s, %z : (!t, !t, tensor<1xi8>) -> !t
+        tosa.yield %y : !t
+      } else {
+        %s = tosa.sigmoid %x : (!t) -> !t
+        tosa.yield %s : !t
+      }
+      return %r : !t
+    }""")
+    assert list(session.draft.edits) == ["tosa.cond_if:%r/0::%y"]
+    np.testing.assert_allclose(run(session.draft.result, X, np.True_)[0], swish(X), rtol=1e-5)
 
 
 def test_a_failed_assertion_ends_only_the_child():

@@ -25,12 +25,14 @@ _BYTECODE_MAGIC = b"ML\xefR"
 
 
 class MlirModel(Model):
-    """`origin` is the model that this one was patched from; `bytecode` what it was read from."""
+    """Parsed when first looked at.
+
+    `origin` is the model that this one was patched from, and `bytecode` what it was read from.
+    """
 
     format = "mlir"
     targets = ("linalg",)
     default_backend = "buddy-mlir"
-    graphs: Sequence[MlirGraph]
 
     def __init__(
         self,
@@ -42,14 +44,26 @@ class MlirModel(Model):
     ) -> None:
         self.name = name
         self.path = path
-        self.document = Document(data, name)
-        self.graphs = read_graphs(self.document)
+        self.data = data
         self._origin = origin
         self._bytecode = bytecode
 
     @cached_property
+    def document(self) -> Document:
+        return Document(self.data, self.name)
+
+    @cached_property
+    def graphs(self) -> Sequence[MlirGraph]:  # type: ignore[override]
+        return read_graphs(self.document)
+
+    def parsed(self) -> MlirModel:
+        """Raises now if the text is malformed."""
+        _ = self.graphs
+        return self
+
+    @cached_property
     def native(self) -> str:
-        return self.document.data.decode("utf-8-sig", errors="replace")
+        return self.data.decode("utf-8-sig", errors="replace")
 
     @cached_property
     def _ops(self) -> list[Op]:
@@ -69,7 +83,7 @@ class MlirModel(Model):
     def patched(self, patch: Patch) -> MlirModel:
         if not patch:
             return self
-        data = spliced(self.document.data, splices(self.document, patch))
+        data = spliced(self.data, splices(self.document, patch))
         return MlirModel(data, self.name, self.path, origin=self)
 
     def named_like(self, other: Model) -> MlirModel:
@@ -82,7 +96,7 @@ class MlirModel(Model):
         names = {a.name: b.name for a, b in pairs if "#" not in a.name + b.name}
         if all(old == new for old, new in names.items()) or len(set(names.values())) < len(names):
             return self
-        data = spliced(self.document.data, renaming(self.document, mine.holder, names))
+        data = spliced(self.data, renaming(self.document, mine.holder, names))
         return MlirModel(data, self.name, self.path)
 
     def text_diff(self, edit: Edit) -> str:
@@ -96,9 +110,10 @@ class MlirModel(Model):
             raise ExplorerError(
                 f"Cannot save {path}: an MLIR file's name ends in .mlir or .mlirbc."
             )
+        self.parsed()
         if suffix == ".mlir":
             self._verify(path)
-            content = self.document.data
+            content = self.data
         else:
             try:
                 content = self._bytecode or engine.Engine().ask("as_bytecode", self._source)
@@ -108,7 +123,7 @@ class MlirModel(Model):
 
     @property
     def _source(self) -> bytes:
-        return self.document.data.removeprefix(codecs.BOM_UTF8)
+        return self.data.removeprefix(codecs.BOM_UTF8)
 
     def _verify(self, path: Path) -> None:
         """Our own parser has read it. torch-mlir does too, if it is here and read the original."""
@@ -136,6 +151,10 @@ class MlirModel(Model):
 
 def read(source: object) -> MlirModel:
     """From a path, text, or a torch_mlir module or operation."""
+    return _unparsed(source).parsed()
+
+
+def _unparsed(source: object) -> MlirModel:
     if not isinstance(source, Path):
         return MlirModel(_text_of(source).encode(errors="replace"), "<MLIR text>")
     with file_errors("read", source):

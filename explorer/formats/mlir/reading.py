@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from explorer.errors import ExplorerError
 from explorer.formats.mlir.attributes import attributes
@@ -60,7 +60,7 @@ def _functions(region: Region) -> Iterator[Op]:
             for inner in op.regions:
                 yield from _functions(inner)
     if any(op.results for op in loose.ops):
-        yield Op("module", 0, 0, 0, regions=(loose,))
+        yield Op("module", 0, 0, 0, regions=[loose])
 
 
 def _symbol(document: Document, op: Op) -> str:
@@ -70,6 +70,11 @@ def _symbol(document: Document, op: Op) -> str:
         return found.get("callee") or "@" + found.get("sym_name", "").strip('"')
     symbol = _SYMBOL.match(document.data, op.head, op.end)
     return symbol[2].decode(errors="replace").replace('"', "") if symbol else op.name
+
+
+def _needs_signature(op: Op) -> bool:
+    is_plain = op.results and not op.regions and not op.name.startswith("tosa.variable")
+    return bool(is_plain and op.name.startswith("tosa."))
 
 
 def _unique(names: list[str]) -> list[str]:
@@ -96,7 +101,7 @@ class _FunctionReader:
         for name, (_, op, _) in self._awaited.items():
             raise self._error(op, name, "is not defined")
 
-    def _fill(self, graph: MlirGraph, region: Region, arguments: tuple[str, ...]) -> None:
+    def _fill(self, graph: MlirGraph, region: Region, arguments: Sequence[str]) -> None:
         graph.inputs = [self._define(graph, name, graph.holder) for name in arguments]
         graph.declarations.append(graph.holder)
         unnamed: Counter[str] = Counter()
@@ -125,8 +130,8 @@ class _FunctionReader:
             # Custom syntax may name a region's arguments anywhere; a name cannot shadow another.
             labelled = any(each.ops and each.ops[0].name[0] == "^" for each in op.regions)
             unknown = () if labelled else [name for name in used if not graph.lookup(name)]
-            used = tuple(name for name in used if name not in unknown and name not in arguments)
-            arguments = tuple(dict.fromkeys((*arguments, *unknown)))
+            declared = dict.fromkeys((*arguments, *unknown))
+            used, arguments = [name for name in used if name not in declared], list(declared)
         elif arguments:
             raise self._error(op, arguments[0], "is not followed by an op")
         inputs = [self._use(graph, name, op) for name in used]
@@ -144,7 +149,7 @@ class _FunctionReader:
         if op.name in _CALLS:
             node.callee = self._functions.get(_symbol(self._document, op))
 
-    def _add_bodies(self, graph: MlirGraph, node: Node, arguments: tuple[str, ...]) -> None:
+    def _add_bodies(self, graph: MlirGraph, node: Node, arguments: Sequence[str]) -> None:
         op: Op = node.native
         for place, region in enumerate(op.regions):
             if region.ops:
@@ -156,15 +161,13 @@ class _FunctionReader:
     def _note_types(self, graph: MlirGraph, node: Node) -> None:
         op: Op = node.native
         given, yielded = signature(self._document, op) or (None, ())
-        fits = given is not None and (len(given), len(yielded)) == (
-            len(op.operands),
-            len(op.results),
-        )
-        if fits and given is not None:
+        # Results that nothing reads may go without names.
+        fits = len(op.results) in (0, len(yielded))
+        if fits and given is not None and len(given) == len(op.operands):
             for value, spelling in zip(node.inputs, given, strict=False):
                 assert isinstance(value.graph, MlirGraph)
                 value.graph.spellings.setdefault(value, spelling)
-        elif op.quoted or (op.name.startswith("tosa.") and op.results and not op.regions):
+        elif op.quoted or _needs_signature(op):
             raise self._document.error(
                 op.colon - 1 if op.colon else op.end,
                 f"`{op.name}` must end in `: (types) -> types`, with a type for each of its "

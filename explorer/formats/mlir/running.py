@@ -36,9 +36,12 @@ def input_specs(graph: MlirGraph) -> list[InputSpec]:
 
 
 def _bounds(value: Value) -> tuple[float, float] | None:
-    """Indices stay inside the smallest table that they select from; other integers are 0 or 1."""
-    if value.dtype in (*FLOATS, "bool", None):
-        return None
+    """Indices stay inside their table; other integers are 0 or 1."""
+    return None if value.dtype in (*FLOATS, "bool", None) else (0, (_table_rows(value) or 2) - 1)
+
+
+def _table_rows(value: Value) -> int | None:
+    """Of the smallest table that the value selects from."""
     rows: list[Dim] = []
     pending, seen = [value], {value}
     while pending:
@@ -50,7 +53,7 @@ def _bounds(value: Value) -> tuple[float, float] | None:
             elif node.op == "tosa.cast" or (formula and formula.op == REARRANGE):
                 pending += set(node.outputs) - seen
                 seen.update(node.outputs)
-    return 0, min((count for count in rows if isinstance(count, int)), default=2) - 1
+    return min((count for count in rows if isinstance(count, int)), default=None)
 
 
 def _elements(value: Value) -> int:
@@ -116,6 +119,9 @@ def _fitting(value: Value, inputs: Mapping[str, Array]) -> Array:
     if not sizes_fit or array.dtype != value.dtype:
         given = f"{array.dtype}{list(array.shape)}"
         raise CannotRunError(f"The input `{value.name}` is {given}, not {value.type}.")
+    rows = _table_rows(value) if array.dtype.kind in "iu" else None
+    if rows and ((array < 0) | (array >= rows)).any():
+        raise CannotRunError(f"The input `{value.name}` selects outside a table of {rows} rows.")
     return array
 
 

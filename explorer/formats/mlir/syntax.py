@@ -87,9 +87,9 @@ class Op:
     end: int
     quoted: bool = False
     results: tuple[str, ...] = ()
-    operands: tuple[str, ...] = ()
-    bound: tuple[str, ...] = ()
-    regions: tuple[Region, ...] = ()
+    operands: list[str] = field(default_factory=list)
+    bound: list[str] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
     colon: int = 0
     arrow: int = 0
     location: int = 0
@@ -167,8 +167,8 @@ class Document:
             if kind == "names":
                 names = self._names(token)
                 if token["binds"]:
-                    op.bound += (names.pop(),)
-                op.operands += tuple(names)
+                    op.bound.append(names.pop())
+                op.operands += names
                 at = token.end("binds" if token["binds"] else "list")
             elif kind == "close":
                 self._close(opened, start)
@@ -178,7 +178,7 @@ class Document:
                 if kind == "open" or self._is_dictionary(start, opened):
                     opened.append(start)
                 else:
-                    op.regions += (Region(start),)
+                    op.regions.append(Region(start))
                     self._parse(op.regions[-1], depth + len(opened) + 1)
                     at = op.regions[-1].end
             elif kind == "string":

@@ -23,7 +23,7 @@ _TYPE = re.compile(r"\s*(!?[\w$.]+|(?=\())")
 _ALIAS = re.compile(r"[#!][\w$-]++(?![.<])")
 _CONVERSION = re.compile(r"\s(?:to|into)\s")
 _SAME_TYPE = ("arith.", "math.", "stablehlo.", "chlo.", "tensor.empty", "memref.alloc")
-_LONGEST_EXPANSION = 100_000
+_LONGEST_EXPANSION = 20_000
 
 Signature = tuple[tuple[str, ...], tuple[str, ...]]
 
@@ -117,7 +117,10 @@ def _listed(types: str) -> tuple[str, ...]:
 
 
 def trailing(document: Document, op: Op, start: int) -> str:
+    """From `start` to the op's next region, its location or its end."""
     end = op.location if op.location > start else op.end
+    if op.regions:
+        end = next((region.start for region in op.regions if region.start >= start), end)
     return expanded(document, document.text(start, end))
 
 
