@@ -63,6 +63,9 @@ def dense(x, width=12, seed=0):
 def convert(source, **options):
     if options.get("convert_to") != "neuralnetwork":
         options.setdefault("compute_precision", ct.precision.FLOAT32)
+    pipeline = options.setdefault("pass_pipeline", ct.PassPipeline.DEFAULT)
+    # From 9.1 this would leave no QuickGELU to find.
+    pipeline.remove_passes({"common::fuse_gelu_sigmoid_approximation"})
     return ct.convert(source, skip_model_load=True, **options)
 
 

@@ -103,9 +103,6 @@ def _obstacles(site: Site, found: Pass) -> Iterator[Reason]:
     blocking = _BLOCKING if found.late else _BLOCKING | {"duplicate-producer"}
     yield from (each for each in site.reasons if each.code in blocking)
     yield from _spelling(site, found, is_network)
-    if found is patterns.QUICK_GELU and site.output.is_output:
-        message = f"{found.name} passes over `{site.root.id}`, since it is the block's output."
-        yield CODES.reason("no-coreml-pass", message, site.root.id)
     if found.late:
         if twins := merged_sigmoids(site):
             message = (
@@ -131,11 +128,12 @@ def _spelling(site: Site, found: Pass, is_network: bool) -> Iterator[Reason]:
     if not foreign and patterns.matches(found, curve, dtype):
         return
     if casts := [node for node in site.members if node.op == "cast"]:
-        message = f"{named(casts)} changes the dtype inside the pattern, which stops {found.name}."
+        message = f"The dtype changes inside the pattern, at {named(casts)}; that stops {found.name}."
         yield CODES.reason("coreml-cast", message, *(node.id for node in casts))
-    if foreign or not patterns.matches(found, curve, dtype, through_casts=True):
+    same_curve = patterns.matches(found, curve, dtype, through_casts=True)
+    if foreign or not same_curve:
         wanted = " or ".join(map(str, found.spellings))
-        using = f", using {named(foreign)}" if foreign else ""
+        using = f", using {named(foreign)}" if same_curve else ""
         message = f"It is spelled {curve}{using}; {found.name} matches only {wanted}."
         yield CODES.reason("coreml-spelling", message, *site.nodes)
 

@@ -87,17 +87,23 @@ class LiveGraph(MilGraph):
     def rewrite(self, patch: Patch) -> None:
         """Apply the patch to the pymil objects themselves. This view is stale afterwards."""
         variables, nodes = dict(self._variables), list(self.walk())
-        for root in (node for node in nodes if node in patch.edits):
-            with root.native.enclosing_block as block:
-                old = variables[root.outputs[0]]
-                for new in patch.current(root):
-                    name = new.outputs[0].name
-                    made = build(new.native, variables, name=name, before_op=root.native)
-                    variables[new.outputs[0]] = made
-                block.replace_uses_of_var_after_op(anchor_op=root.native, old_var=old, new_var=made)
+        # Outer scopes first, and each entered once: leaving a pymil block walks all of it.
+        for graph in dict.fromkeys(node.graph for node in nodes):
+            with graph.nodes[0].native.enclosing_block:
+                for root in (node for node in graph.nodes if node in patch.edits):
+                    _replace(root, patch.current(root), variables)
         for node in reversed(nodes):
             if node in patch.edits or node in patch.removed:
                 node.native.enclosing_block.remove_ops([node.native])
+
+
+def _replace(root: Node, nodes: Iterable[Node], variables: dict[Value, Any]) -> None:
+    op, result = root.native, root.outputs[0]
+    old = variables[result]
+    for node in nodes:
+        value = node.outputs[0]
+        variables[value] = build(node.native, variables, name=value.name, before_op=op)
+    op.enclosing_block.replace_uses_of_var_after_op(op, old, variables[result])
 
 
 def build(call: Call, variables: dict[Value, Any], dtype: str = "float32", **options: Any) -> Any:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import shutil
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 
 from explorer.errors import ExplorerError, file_errors
@@ -19,6 +21,15 @@ from explorer.formats.coreml.saving import write
 
 _FIRST_WITH_PROGRAMS = 6
 _FIRST_WITH_FLOAT16_FEATURES = 7
+
+
+class _Scratch:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        with file_errors("make", "a temporary folder"):
+            self.path = Path(mkdtemp(prefix="fusion-explorer-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def model_of(source: Any) -> CoreMLModel:
@@ -53,8 +64,8 @@ def _from_mlmodel(source: Any) -> CoreMLModel:
 
 def _from_program(program: Any) -> CoreMLModel:
     """Exported as it stands: `ct.convert` would fuse SiLU even with an empty pipeline."""
-    scratch = TemporaryDirectory(prefix="fusion-explorer-")
-    files = Files(Path(scratch.name, "model.mlmodel"), keeper=scratch)
+    scratch = _Scratch()
+    files = Files(scratch.path / "model.mlmodel", keeper=scratch)
     (files.folder / "weights").mkdir()
     exporter = coremltools("converters.mil.backend.mil.load")
     try:
@@ -114,12 +125,11 @@ def mlmodel_of(model: CoreMLModel, **options: Any) -> Any:
         spec = coremltools("proto").Model_pb2.Model.FromString(model.spec.SerializeToString())
         with quietly():
             return mlmodel(spec, **options)
-    scratch = TemporaryDirectory(prefix="fusion-explorer-")
-    package = Path(scratch.name, "model.mlpackage")
+    scratch = _Scratch()
+    package = scratch.path / "model.mlpackage"
     with file_errors("write", package):
         write(model, package)
     with quietly():
         result = mlmodel(str(package), is_temp_package=True, **options)
-    # The folder lasts as long as the MLModel.
     result._explorer_scratch = scratch
     return result
