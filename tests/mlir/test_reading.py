@@ -1,4 +1,6 @@
 import codecs
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -243,3 +245,13 @@ def test_real_exports(models):
         assert verdicts(session) == [(label, "textbook") for label in labels]
         session.apply_all()
         assert verdicts(explorer.load(session.result())) == [(label, "fused") for label in labels]
+
+
+def test_the_whole_job_on_text_needs_no_mlir_library(tmp_path):
+    script = (
+        "import sys; sys.modules['torch_mlir'] = None; import explorer; "
+        "session = explorer.load(explorer.example('clip_mlp.mlir')); session.diagnose(); "
+        "session.apply_all(); session.save(sys.argv[1])"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "out.mlir"], check=True)
+    assert [site.verdict for site in explorer.load(tmp_path / "out.mlir").sites] == ["fused"] * 2
