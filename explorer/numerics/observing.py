@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
@@ -132,12 +132,13 @@ def _listed(arrays: Mapping[str, Array]) -> str:
 def observe(
     model: Model,
     sites: Sequence[Probes],
-    output_ids: Iterable[str],
+    output_ids: Sequence[str],
     run: Callable[[Runner], dict[str, Array]],
 ) -> Observation:
     """`output_ids` tells the outputs from the probes. Raises CannotRunError."""
     wanted = dict.fromkeys(tensor for site in sites for tensor in site.ids)
-    runner = model.runner(list(wanted))
+    # Always some probe, so that both models of a check are run in the same way.
+    runner = model.runner(list(wanted) or output_ids[:1])
     results = run(runner)
     probes_only = wanted.keys() - set(output_ids)
     outputs = {name: array for name, array in results.items() if name not in probes_only}

@@ -72,9 +72,16 @@ def test_weights_that_lie_past_two_gigabytes(tmp_path):
 
 def test_large_embedded_weights_give_the_same_result():
     model = layer(1024)
-    runner = open_model(model).runner(["h"])
+    runner = open_model(model).runner()
     gc.collect()
-    np.testing.assert_allclose(runner.run(X)["y"], run(model, X)[0], rtol=1e-5, atol=1e-5)
+    assert np.array_equal(runner.run(X)["y"], run(model, X)[0])
+
+
+def test_both_models_of_a_check_are_run_alike():
+    # Repacked weights are summed in another order, which would be put down to the fusion.
+    session = explorer.load(layer(1024))
+    session.apply_all()
+    assert session.check().outputs[0].absolute == 0
 
 
 def test_faults_in_weights_are_named_quietly(tmp_path, monkeypatch, capfd):

@@ -54,8 +54,10 @@ def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
         if probe in main and probe not in outputs:
             addition.graph.output.add(name=probe)
     options = ort.SessionOptions()
-    # Probes outlive the run, so an arena could reuse nothing and would only grow by doubling.
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = not probes
+    if probes:
+        # A probed model runs once, which repays neither an arena nor repacking the weights.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
     session = open_session(
         proto, model.folder, name=model.name, source=model.path, options=options, addition=addition
     )
