@@ -9,6 +9,7 @@ import pytest
 
 import explorer
 from explorer import ExplorerError
+from explorer.formats.coreml.library import coremltools
 from tests.coreml import programs as p
 from tests.coreml.programs import SPEC, WEIGHTS, convert, ct, dense, mb, program, swish
 
@@ -98,6 +99,18 @@ def test_multifunction(tmp_path):
     with pytest.warns(explorer.ExplorerWarning):
         session.substitute("decode::y", "gelu")
     assert not session.check().passed
+
+
+def test_a_program_with_functions_of_any_name():
+    source = coremltools("converters.mil").Program()
+    for name, body in (("encode", lambda x: swish(x)), ("decode", lambda x: swish(x, 1))):
+        source.add_function(name, program(body, target="iOS18").functions["main"])
+    session = explorer.load(source)
+    session.apply_all()
+    description = session.result().get_spec().description
+    assert [each.name for each in description.functions] == ["encode", "decode"]
+    assert p.result_ops(session, "decode") == {"silu": 1}
+    assert not source.export_as_multifunction
 
 
 def test_pipeline(tmp_path):

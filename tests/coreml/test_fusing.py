@@ -220,6 +220,14 @@ def test_a_users_activation(op, domain, refusal):
         explorer.forget_activation("soft")
 
 
+def test_inputs_have_their_parameter_names():
+    session = explorer.load(program(lambda x: swish(p.dense(x))))
+    linear = session.sites[0].match.input.producer
+    gelu = session.preview(session.sites[0]).nodes[-1]
+    assert linear.graph.input_names_of(linear) == ("x", "bias", "weight")
+    assert gelu.graph.input_names_of(gelu) == ("x", "mode")
+
+
 def test_inline_constants():
     spec = explorer.load(program(lambda x: swish(x))).model.spec
     function = spec.mlProgram.functions["main"]

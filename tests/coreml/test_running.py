@@ -114,6 +114,60 @@ def test_pools_norms_and_upsampling_agree_with_numpy():
         np.testing.assert_allclose(result, value, 1e-5, 1e-5)
 
 
+def test_ops_of_several_tensors_agree_with_numpy():
+    allowed = np.tril(np.ones((3, 3), bool))
+    scales = np.float32([0.1, 0.2, 0.3])
+
+    def body(x):
+        positive = mb.logical_and(x=mb.greater(x=x, y=0.0), y=mb.logical_not(x=mb.less(x=x, y=1.0)))
+        steps = mb.quantize(input=x, scale=scales, axis=1, output_dtype="int8")
+        length = mb.gather(x=mb.shape(x=x), indices=2)
+        return (
+            mb.concat(values=[x, mb.fill_like(ref_tensor=x, value=2.0)], axis=-1),
+            mb.stack(values=[x, mb.fill(shape=mb.shape(x=x), value=3.0)], axis=1),
+            mb.squeeze(x=mb.reduce_min(x=x, axes=[1], keep_dims=True), axes=[0, 1]),
+            mb.select(cond=positive, a=x, b=-1.0),
+            mb.gather_nd(x=x, indices=[[1, 2], [0, 1]]),
+            mb.range_1d(start=1, end=length, step=2),
+            mb.dequantize(input=steps, scale=scales, axis=1),
+            mb.scaled_dot_product_attention(query=x, key=x, value=x, attn_mask=allowed),
+            mb.upsample_bilinear(x=x, scale_factor_height=1, scale_factor_width=2),
+        )
+
+    weights = np.exp(X @ X.swapaxes(1, 2) / 2) * allowed
+    expected = [
+        np.concatenate([X, np.full_like(X, 2)], -1),
+        np.stack([X, np.full_like(X, 3)], 1),
+        X.min(1),
+        np.where(X >= 1, X, -1),
+        X[[1, 0], [2, 1]],
+        [1, 3],
+        np.rint(X / scales[:, None]) * scales[:, None],
+        weights / weights.sum(-1, keepdims=True) @ X,
+        np.apply_along_axis(lambda row: np.interp(np.linspace(0, 3, 8), range(4), row), -1, X),
+    ]
+    results = p.run(explorer.load(program(body, X.shape, target="iOS18")).model, x=X)
+    for result, value in zip(results, expected, strict=True):
+        np.testing.assert_allclose(result, value, 1e-5, 1e-5)
+
+
+def test_large_half_precision_weights_serve_both_branches():
+    weight = p.sample(64, 48, dtype="float16")
+
+    def body(x):
+        shared = mb.const(val=weight)
+        return mb.cond(
+            pred=mb.greater(x=mb.reduce_sum(x=x), y=np.float16(0)),
+            _true_fn=lambda: mb.linear(x=x, weight=shared),
+            _false_fn=lambda: mb.linear(x=mb.abs(x=x), weight=shared),
+        )
+
+    model = explorer.load(program(body, (1, 48), dtype="float16")).model
+    for sign in (1, -1):
+        (result,) = p.run(model, x=np.full((1, 48), sign, np.float16))
+        np.testing.assert_allclose(result[0], weight.astype(np.float32).sum(1), 1e-3)
+
+
 def compressions():
     o = coremltools("optimize.coreml")
     blocks = {"dtype": "int4", "granularity": "per_block", "block_size": 16, "mode": "linear"}

@@ -128,7 +128,9 @@ def _spelling(site: Site, found: Pass, is_network: bool) -> Iterator[Reason]:
     if not foreign and patterns.matches(found, curve, dtype):
         return
     if casts := [node for node in site.members if node.op == "cast"]:
-        message = f"The dtype changes inside the pattern, at {named(casts)}; that stops {found.name}."
+        message = (
+            f"The dtype changes inside the pattern, at {named(casts)}; that stops {found.name}."
+        )
         yield CODES.reason("coreml-cast", message, *(node.id for node in casts))
     same_curve = patterns.matches(found, curve, dtype, through_casts=True)
     if foreign or not same_curve:

@@ -7,6 +7,7 @@ import shutil
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -21,6 +22,7 @@ from explorer.formats.coreml.saving import write
 
 _FIRST_WITH_PROGRAMS = 6
 _FIRST_WITH_FLOAT16_FEATURES = 7
+_FIRST_WITH_FUNCTIONS = 9
 
 
 class _Scratch:
@@ -69,6 +71,7 @@ def _from_program(program: Any) -> CoreMLModel:
     (files.folder / "weights").mkdir()
     exporter = coremltools("converters.mil.backend.mil.load")
     try:
+        program = _with_entry_point(program)
         with quietly(), _with_valid_names(program):
             spec = exporter.load(
                 program, str(files.folder / "weights"), specification_version=_version(program)
@@ -78,11 +81,23 @@ def _from_program(program: Any) -> CoreMLModel:
     return CoreMLModel(_copy(spec), "the MIL program", files)
 
 
+def _with_entry_point(program: Any) -> Any:
+    """A shallow copy whose description will cover its functions, whatever they are called."""
+    program, names = copy(program), list(program.functions)
+    if program.default_function_name not in names:
+        program.default_function_name = names[0]
+    if names != ["main"]:
+        program.export_as_multifunction = True
+    return program
+
+
 def _version(program: Any) -> int:
     functions = program.functions.values()
     features = [var for each in functions for var in (*each.inputs.values(), *each.outputs)]
     half = any(var.dtype is coremltools("converters.mil.mil.types").fp16 for var in features)
     least = _FIRST_WITH_FLOAT16_FEATURES if half else _FIRST_WITH_PROGRAMS
+    if program.export_as_multifunction:
+        least = _FIRST_WITH_FUNCTIONS
     return max(least, *(int(each.opset_version or 0) for each in functions))
 
 

@@ -19,7 +19,6 @@ from explorer.graph import Constant, Formula, Node, TensorType, Value
 from explorer.patch import Patch
 
 BLOCK_LABELS = {"cond": ("true", "false"), "while_loop": ("cond", "body")}
-_LARGEST_SETTING = 8
 _VARIADIC = {"values", "loop_vars", "ref_tensors"}
 _IMPURE = ("random_", "read_state", "write_state", "custom_layer", "list_", "make_list", "const")
 
@@ -51,16 +50,16 @@ class MilGraph(CallGraph):
         return formula_of(self.call_of(node), node.outputs[0].dtype)
 
     def attributes_of(self, node: Node) -> Mapping[str, object]:
-        """MIL has no attributes: an op's settings are small constant inputs."""
-        call = self.call_of(node)
-        return {
-            name: call.data(name)
-            for name, argument in call.args.items()
-            if isinstance(argument, Value)
-            and name not in ("x", "y")
-            and argument.constant
-            and argument.constant.size <= _LARGEST_SETTING
-        }
+        """MIL has no attributes: an op's settings are constant inputs."""
+        return {}
+
+    def input_names_of(self, node: Node) -> tuple[str, ...]:
+        return tuple(
+            name
+            for name, argument in self.call_of(node).args.items()
+            for each in (argument if isinstance(argument, tuple) else (argument,))
+            if isinstance(each, Value)
+        )
 
 
 class ProgramGraph(MilGraph):

@@ -50,6 +50,7 @@ class Builder(ABC):
     def __init__(self) -> None:
         self.large: dict[str, Array] = {}
         self._nodes: list[onnx.NodeProto] = []
+        self._outermost = self._nodes
         self._initializers: list[TensorProto] = []
         self._numbers = count()
 
@@ -83,7 +84,9 @@ class Builder(ABC):
     def data(self, given: Any) -> str:
         array = np.asarray(given)
         kind = "str" if array.dtype.kind == "U" else array.dtype.name
-        array = np.asarray(array, dtype=computed_as(kind), order="C")
+        # Half-precision weights are widened as they are used, which is quicker and takes less room.
+        stays_half = kind == "float16" and array.size > _LARGEST_EMBEDDED
+        array = np.asarray(array, dtype=kind if stays_half else computed_as(kind), order="C")
         name = self.fresh()
         if array.size <= _LARGEST_EMBEDDED:
             self._initializers.append(numpy_helper.from_array(array, name))
@@ -93,7 +96,13 @@ class Builder(ABC):
         stub.external_data.add(key="location", value="memory")
         self._initializers.append(stub)
         self.large[name] = array
-        return name
+        return self._widened(name) if stays_half else name
+
+    def _widened(self, name: str) -> str:
+        """In the outermost graph, since any scope may read a constant."""
+        wide = self.fresh()
+        self._outermost.append(helper.make_node("Cast", [name], [wide], to=TensorProto.FLOAT))
+        return wide
 
     @contextmanager
     def subgraph(self) -> Iterator[list[onnx.NodeProto]]:
