@@ -15,12 +15,14 @@ from explorer.session import Session
 
 if TYPE_CHECKING:
     from explorer.comparison import compare
+    from explorer.playground import Playground
     from explorer.reporting import write_report
     from explorer.widgets import Explorer, GraphView, NumericsPlot, SiteList
 
 # Imported on first use, so that a script pays for no widget.
 _LAZY = {
     "compare": "explorer.comparison",
+    "Playground": "explorer.playground",
     "write_report": "explorer.reporting",
     **dict.fromkeys(("Explorer", "GraphView", "NumericsPlot", "SiteList"), "explorer.widgets"),
 }
@@ -31,6 +33,7 @@ __all__ = [
     "ExplorerWarning",
     "GraphView",
     "NumericsPlot",
+    "Playground",
     "Reason",
     "Session",
     "Site",

@@ -1,9 +1,8 @@
 """From a source to a session: open the model, then find its sites."""
 
-import gc
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
+from explorer.collecting import collector_paused
 from explorer.errors import unknown
 from explorer.formats import open_model
 from explorer.formats.scanning import sites_of
@@ -22,18 +21,6 @@ def load(
     for name in names:
         if name not in ACTIVATIONS:
             raise unknown("activation", name, ACTIVATIONS)
-    with _collector_paused():
+    with collector_paused():
         model = open_model(source)
         return Session(model, sites_of(model, [ACTIVATIONS[name] for name in names]), target)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    # Building a graph allocates many linked objects and frees none: collections only slow it.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

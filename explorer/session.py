@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from explorer.collecting import collector_paused
 from explorer.decisions import Decision, History, Outcome
 from explorer.display import html_text, printable
 from explorer.draft import Draft
@@ -120,6 +121,7 @@ class Session:
         decisions = [Decision(site.id, "substituted", activation, alpha) for site in chosen]
         return self.decide(decisions, "substituted")
 
+    @collector_paused()
     def apply_all(self) -> Outcome:
         """Fuse each undecided site that is the function and gains by it; report the others."""
         candidates = [site for site in self.sites if site.verdict != "fused"]
@@ -129,6 +131,7 @@ class Session:
             skipped[site.id] = "no work would be saved, since its intermediates are needed anyway"
         return self.decide([Decision(site.id, "applied") for site in useful], "applied", skipped)
 
+    @collector_paused()
     def repair_all(self, backend: str | None = None) -> Outcome:
         """Repair each undecided site that the backend is predicted to miss for its spelling."""
         candidates = [site for site in self.sites if site.verdict not in ("fused", "lookalike")]
@@ -144,6 +147,7 @@ class Session:
                 skipped[site.id] = f"no respelling can help ({codes})"
         return self.decide(decisions, "repaired", skipped)
 
+    @collector_paused()
     def lower_all(self) -> Outcome:
         """Lower the model's fused ops, and take back the fusions of this session."""
         fused = [site for site in self.sites if site.verdict == "fused"]
@@ -247,7 +251,8 @@ class Session:
     def save(self, path: FilePath, *, overwrite: bool = False) -> Path:
         """Write the decided model. Only `overwrite` lets it replace the source."""
         destination = full_path(path)
-        self.draft.result.save(destination, overwrite=overwrite)
+        with collector_paused():
+            self.draft.result.save(destination, overwrite=overwrite)
         return destination
 
     def save_decisions(self, path: FilePath) -> Path:

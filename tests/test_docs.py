@@ -1,13 +1,18 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+import explorer
+from explorer.cli import main
 from tests.support import missing
 
 ROOT = Path(__file__).parents[1]
@@ -42,3 +47,12 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_documented_commands_run(tmp_path, monkeypatch):
+    shutil.copytree(explorer.example().parent, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
+    lines = re.findall(r"^fusion-explorer (?!lab)(.*)", page, re.M)
+    codes = {line: CliRunner().invoke(main, shlex.split(line)).exit_code for line in lines}
+    assert set(codes.values()) == {0}, codes

@@ -68,7 +68,7 @@ class Numbers:
         folded = [self._evaluate(arg, depth) for arg in operand.args]
         args = [each for each in folded if each]
         shape = combined_shape([each.shape for each in args])
-        if len(args) < len(folded) or shape is None or operand.op == "quantized":
+        if len(args) < len(folded) or shape is None or operand.op in ("quantized", "guarded"):
             return None
         function = function_of("identity" if operand.op == REARRANGE else operand.op)
         with np.errstate(all="ignore"):

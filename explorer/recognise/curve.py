@@ -81,7 +81,7 @@ class Curve:
                 operands = [results[place] for place in args]
                 data = args[1:] if op == "where" else args
                 working = own_dtype or next((dtypes[at] for at in data if dtypes[at]), None)
-                exact = _quantize(*operands) if op == "quantized" else function_of(op)(*operands)
+                exact = (_AS_RUN.get(op) or function_of(op))(*operands)
                 results.append(round_to(exact, working or dtype))
                 dtypes.append(working)
         return results[-1]
@@ -110,7 +110,7 @@ class Curve:
             elif op in ("identity", "fill", "broadcast"):
                 text, rank = parts[0]
             else:
-                shown = parts[:1] if op == "quantized" else parts
+                shown = parts[:1] if op in _AS_RUN else parts
                 text, rank = f"{dtype or op}({', '.join(part for part, _ in shown)})", 3
             # Shared steps are written out at each use, which could double the text every step.
             texts.append((text, rank) if len(text) <= _LONGEST_TEXT else (f"{op}(…)", 3))
@@ -124,3 +124,7 @@ def _enclosed(part: tuple[str, int], least_rank: int) -> str:
 
 def _quantize(x: Array, step: Array, low: Array, high: Array) -> Array:
     return np.asarray(np.clip(np.rint(x / step) * step, low, high))
+
+
+# What these ops really do; the function that they stand for leaves x as it is.
+_AS_RUN: dict[str, Callable[..., Any]] = {"quantized": _quantize, "guarded": np.add}

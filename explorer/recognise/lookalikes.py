@@ -8,6 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from explorer.graph import Formula, Node, Value
+from explorer.recognise.curve import Curve
 from explorer.recognise.primitives import PASS_THROUGH
 from explorer.recognise.reasons import reason
 from explorer.recognise.regions import Region, Regions, values_in
@@ -30,23 +31,25 @@ def lookalike(root: Node, regions: Regions) -> Site | None:
         return None
     line = regions.ancestry(result)
     region = regions.region(formula, line[1]) if len(line) > 1 else None
+    uniform = region and regions.folded(region) is not None
+    curve = regions.curve(formula, region) if region and uniform else None
     for other, gated in permutations(operands):
         path = list(_passage(gated, regions))
         gate = regions.formulas.get(path[-1])
         if formula.op == "mul" and gate and gate.op in _GATES:
             nodes = {root, *(value.producer for value in path if value.producer)}
             if region:
-                why = _same_tensor(root, formula, region, gate, regions)
+                why = _same_tensor(root, curve, region, gate, regions)
             else:
                 why = _two_tensors(root, other, path[-1], regions)
             members = in_model_order(nodes.union(region.nodes if region else ()))
             activation = "swish" if gate.op == "sigmoid" else "hardswish"
-            return Site(activation, "lookalike", root, members, reasons=(why,))
+            return Site(activation, "lookalike", root, members, reasons=(why,), curve=curve)
     if region and region.ops & _SMOOTH and any(_is_plain(v, line[1], regions) for v in operands):
-        why = _same_tensor(root, formula, region, None, regions)
+        why = _same_tensor(root, curve, region, None, regions)
         members = in_model_order({root, *region.nodes})
         activation = "gelu" if "erf" in region.ops else "swish"
-        return Site(activation, "lookalike", root, members, reasons=(why,))
+        return Site(activation, "lookalike", root, members, reasons=(why,), curve=curve)
     return None
 
 
@@ -68,14 +71,13 @@ def _is_plain(value: Value, x: Value, regions: Regions) -> bool:
 
 
 def _same_tensor(
-    root: Node, formula: Formula, region: Region, gate: Formula | None, regions: Regions
+    root: Node, curve: Curve | None, region: Region, gate: Formula | None, regions: Regions
 ) -> Reason:
     members = in_model_order({root, *region.nodes})
     for value in region.constants:
         if regions.numbers.of(value) is None:
             reader = next(node for node in members if value in node.inputs)
             return _varying_constant(value, reader, regions)
-    curve = regions.curve(formula, region)
     if gate and gate.op == "hard_sigmoid":
         return reason("hard-gate", f"hard-sigmoid gate: it computes {curve}.", members)
     if gate and (inner := regions.region(gate, region.inputs[0])):

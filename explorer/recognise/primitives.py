@@ -63,6 +63,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "cast": lambda x: x,
     # Quantize, then dequantize: x rounded to a multiple of `step` and clipped to [low, high].
     "quantized": lambda x, step, low, high: x,
+    # x plus the small `epsilon` that an op adds so as never to divide by zero.
+    "guarded": lambda x, epsilon: x,
     # x combined with `Formula.shape`. Only replacements use it.
     "broadcast": lambda x: x,
     # A constant spread over the shape of `like`.
@@ -73,7 +75,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 # A constant survives it, and a region does not.
 REARRANGE = "rearrange"
 
-PASS_THROUGH = frozenset({"identity", "cast", "quantized"})
+PASS_THROUGH = frozenset({"identity", "cast", "quantized", "guarded"})
 
 # A piecewise op changes piece where one of these is zero.
 SWITCHES: dict[str, Callable[..., tuple[Any, ...]]] = {

@@ -20,6 +20,7 @@ HELP = {
     "split-across-scopes": "Compute the whole activation in one scope. Apply and repair do that.",
     # Approximate
     "quantized-inside": "Fuse before quantizing, or apply it by name and check the numerics.",
+    "epsilon-inside": "Write it as x * sigmoid(x), or apply it by name and check the numerics.",
     "narrowing-cast": "Compute it in one dtype, or apply it by name and check the numerics.",
     "overridable-constant": (
         "Export without keep_initializers_as_inputs, or apply it by name to freeze the value."

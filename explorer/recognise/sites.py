@@ -62,6 +62,7 @@ class Site:
 
     `members` are its nodes in model order, constants aside. `match` is None for a look-alike and
     for a fused op that is no activation, such as FusedConv. Only the session sets `decision`.
+    A look-alike has a `curve` too, if it is a function of one tensor.
     """
 
     activation: str
@@ -71,6 +72,11 @@ class Site:
     match: Match | None = None
     reasons: tuple[Reason, ...] = ()
     decision: Action | None = None
+    curve: Curve | None = None
+
+    def __post_init__(self) -> None:
+        if self.match:
+            self.curve = self.match.curve
 
     @property
     def id(self) -> str:
@@ -106,7 +112,7 @@ class Site:
     @property
     def formula(self) -> str:
         """The function as the model spells it, in x."""
-        return str(self.match.curve) if self.match else ""
+        return str(self.curve) if self.curve else ""
 
     @property
     def operand(self) -> Operand:

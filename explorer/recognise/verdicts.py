@@ -16,7 +16,7 @@ from explorer.recognise.fitting import Fit
 from explorer.recognise.primitives import PASS_THROUGH
 from explorer.recognise.products import Grouping
 from explorer.recognise.reasons import named, reason
-from explorer.recognise.regions import Region, Regions
+from explorer.recognise.regions import Region, Regions, ops_in
 from explorer.recognise.sites import Match, Reason, Site
 
 # A tensor may have thousands of readers, each a site that would list all the others.
@@ -83,7 +83,7 @@ def _broadcast(x: Value, numbers: Sequence[Number]) -> tuple[int, ...] | None:
 
 def _with_op(members: Sequence[Node], regions: Regions, *ops: str) -> list[Node]:
     formulas = ((node, regions.formulas.get(node.outputs[0])) for node in members)
-    return [node for node, formula in formulas if formula and formula.op in ops]
+    return [node for node, formula in formulas if formula and {*ops} & {*ops_in(formula)}]
 
 
 def _readers(members: Sequence[Node], values: Sequence[Value]) -> list[Node]:
@@ -97,6 +97,10 @@ def _losses(finding: Finding, members: Sequence[Node], regions: Regions) -> Iter
         nodes = _with_op(members, regions, "quantized")
         message = f"{named(nodes)} rounds to integer steps inside the pattern; a fused op does not."
         yield reason("quantized-inside", message, nodes)
+    if "guarded" in region.ops:
+        nodes = _with_op(members, regions, "guarded")
+        message = f"{named(nodes)} adds an epsilon to its input; a fused op does not."
+        yield reason("epsilon-inside", message, nodes)
     casts = {step.dtype for step in finding.curve.steps if step.op == "cast" and step.dtype}
     for dtype in sorted(casts):
         if not holds(dtype, x.dtype or "float64"):
