@@ -150,6 +150,19 @@ def test_quantization_inside_is_approximate():
     p.assert_same_results(session, 0.03)
 
 
+def test_the_epsilon_of_inverse_counts():
+    def site(epsilon, one=1):
+        def body(x):
+            below = p.plus(mb.exp(x=times(x, -1)), one)
+            return mb.mul(x=x, y=mb.inverse(x=below, epsilon=epsilon))
+
+        return explorer.load(program(body)).sites[0]
+
+    assert (site(1e-4).verdict, site(1e-4).reasons[0].code) == ("approximate", "epsilon-inside")
+    assert site(0.0).verdict == site(0.5, one=0.5).verdict == "disguised"
+    assert site(0.5).verdict == "lookalike"
+
+
 def test_nested_blocks():
     def body(x):
         def turn(count, value):

@@ -23,7 +23,8 @@ from explorer.recognise.activations import (
 from explorer.recognise.sites import Site
 
 _OPS = {primitive: (op, parameters) for op, (primitive, parameters) in PLAIN.items()} | {
-    "hard_sigmoid": ("sigmoid_hard", ("x", "alpha", "beta"))
+    "hard_sigmoid": ("sigmoid_hard", ("x", "alpha", "beta")),
+    "guarded": ("add", ("x", "y")),
 }
 # What a user's activation may name, with the attributes that each needs.
 ACTIVATION_OPS = {

@@ -33,6 +33,9 @@ _REARRANGING = {"reshape", "transpose", "expand_dims", "squeeze", "tile", "resha
 TESTS = {"greater", "greater_equal", "less", "less_equal", "equal", "not_equal"}
 # The default epsilon of `log`, 1e-45, only keeps log(0) finite.
 _NEGLIGIBLE = 1e-30
+# An epsilon between these is a visible error that the author did not mean, such as the 1e-4 that
+# the converter adds to torch's 1 / x. Any other is part of the function.
+_LEAST_GUARD, _GREATEST_GUARD = 1e-9, 2e-3
 
 
 def _f(op: str, *args: Operand) -> Formula:
@@ -59,7 +62,9 @@ def _number(call: Call, name: str, default: float | None = None) -> float:
 
 def _guarded(call: Call, x: Operand, default: float) -> Operand:
     epsilon = _number(call, "epsilon", default)
-    return x if abs(epsilon) < _NEGLIGIBLE else _f("add", x, epsilon)
+    if abs(epsilon) < _NEGLIGIBLE:
+        return x
+    return _f("guarded" if _LEAST_GUARD < epsilon < _GREATEST_GUARD else "add", x, epsilon)
 
 
 def _gelu(call: Call, x: Operand) -> Formula | None:

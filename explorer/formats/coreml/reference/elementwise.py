@@ -15,7 +15,8 @@ _SAME_NAME = (
     "abs sign min max greater equal identity"
 )
 _PRIMITIVES = {name: name.capitalize() for name in _SAME_NAME.split()} | {
-    "greater_equal": "GreaterOrEqual"
+    "greater_equal": "GreaterOrEqual",
+    "guarded": "Add",
 }
 # These also work on integers and booleans, which have no formula.
 _DIRECT_SAME_NAME = (
