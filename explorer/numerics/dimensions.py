@@ -128,7 +128,7 @@ class Dimensions:
                 return self._by_label(node.id, self._sizes.tokens)
             if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
                 return _ARITHMETIC[type(node.op)](size_of(node.left), size_of(node.right))
-            if isinstance(node, ast.Constant) and isinstance(node.value, int):
+            if isinstance(node, ast.Constant) and type(node.value) is int:
                 return node.value
             raise ValueError(label)
 

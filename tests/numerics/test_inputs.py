@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import explorer
@@ -54,6 +54,7 @@ def test_a_decoders_mask_and_positions_span_its_past(label):
 
 
 @given(st.text(max_size=30) | st.text("ab+-*/() 012", max_size=6))
+@example("True")
 def test_any_label_gives_one_size_wherever_it_stands(label):
     inputs = with_dims("float[2, d] a, float[2, d] b", d=label)
     assert inputs["a"].shape == inputs["b"].shape
