@@ -68,7 +68,7 @@ server._check_new_version = lambda *_: {"version": ""}
 server.start("127.0.0.1", int(sys.argv[1]), None, True, extensions=["model_explorer_onnx"])
 """
 PEERS = {
-    "Netron": (NETRON, "body.default .graph-node", lambda path: ""),
+    "Netron": (NETRON, "body.default #origin .node", lambda path: ""),
     "Model Explorer": (
         MODEL_EXPLORER,
         "webgl-renderer canvas",
@@ -126,13 +126,17 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def time_peer(context, url, selector):
+def time_peer(context, url):
     """None for a crash or a hang."""
     page = context.new_page()
     try:
-        page.goto(url, wait_until="commit")
-        page.wait_for_selector(selector, state="attached", timeout=PEER_PATIENCE_SECONDS * 1000)
-        return page.evaluate("window.painted") / 1000
+        # Through the console, since Netron's page refuses to evaluate scripts.
+        with page.expect_console_message(
+            lambda message: message.text.startswith("painted "),
+            timeout=PEER_PATIENCE_SECONDS * 1000,
+        ) as painted:
+            page.goto(url, wait_until="commit")
+        return float(painted.value.text.split()[1]) / 1000
     except BrowserError:
         return None
     finally:
@@ -148,8 +152,9 @@ def theirs(python, browser, name, path, repeats):
     viewport = {"width": 1400, "height": 900}
     with serving(python, name, port, path), browser.new_context(viewport=viewport) as context:
         context.add_cookies([{"name": "consent", "value": "1", "url": url}])
-        context.add_init_script(f"window.painted = ({PAINTED})({json.dumps(selector)})")
-        runs = (time_peer(context, url + query(path), selector) for _ in range(repeats + 1))
+        announce = "(time) => console.log(`painted ${time}`)"
+        context.add_init_script(f"({PAINTED})({json.dumps(selector)}).then({announce})")
+        runs = (time_peer(context, url + query(path)) for _ in range(repeats + 1))
         return min(takewhile(bool, runs), default=None)
 
 

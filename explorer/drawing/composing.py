@@ -115,8 +115,8 @@ class Composer:
         self._scene.boxes[box.key] = box
 
     def _rows(self, node: Node, site: Site | None) -> list[Row]:
-        folded = [(at, value) for at, value in enumerate(node.inputs) if self._is_folded(value)]
-        rows = [_operand(stored(value), at) for at, value in folded[:_MOST_ROWS]]
+        folded = [at for at, value in enumerate(node.inputs) if self._is_folded(value)]
+        rows = [_operand(node, at) for at in folded[:_MOST_ROWS]]
         if len(folded) > _MOST_ROWS:
             rows.append(Row(f"and {len(folded) - _MOST_ROWS:,} more"))
         if site or (node.outputs and node.outputs[0].constant):
@@ -263,9 +263,10 @@ class Composer:
             self._scene.links.append(Link(source, target, label, tooltip))
 
 
-def _operand(value: Value, place: int) -> Row:
+def _operand(node: Node, place: int) -> Row:
+    value = stored(node.inputs[place])
     text = shorten(labels.constant_text(value.constant), 30) if value.constant else "‹shape›"
-    return Row(labels.operand_name(value, place), text if text.startswith("‹") else f"= {text}")
+    return Row(labels.input_name(node, place), text if text.startswith("‹") else f"= {text}")
 
 
 def _spans(pairs: Collection[tuple[str, str]]) -> dict[tuple[str, str], int]:

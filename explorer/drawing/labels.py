@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from functools import cache
-from string import ascii_uppercase
 
 from explorer.drawing.markup import shorten
 from explorer.errors import ExplorerError
-from explorer.graph import Constant, Dim, Node, Value
+from explorer.graph import Constant, Dim, Node
 from explorer.recognise.sites import Site
 
 # Each state has its own sign, so that none is told by colour alone.
@@ -39,6 +38,8 @@ _KINDS = {
     "data": "concat|split|slice.*|gather.*|scatter.*|resize|upsample.*|where|select|const.*|range",
 }
 _LARGEST_SHOWN = 6
+# Exporters and shape inference number the dimensions that they cannot name.
+_MADE_UP_DIM = re.compile(r"unk__\d+|.*_dim_\d+")
 
 
 @cache
@@ -68,8 +69,7 @@ def dims_text(shape: tuple[Dim, ...] | None) -> str:
 
 
 def _dim_text(dim: Dim) -> str:
-    # Shape inference numbers the dimensions that it cannot name, which tells a reader nothing.
-    return "?" if dim is None or str(dim).startswith("unk__") else shorten(str(dim), 12)
+    return "?" if dim is None or _MADE_UP_DIM.fullmatch(str(dim)) else shorten(str(dim), 12)
 
 
 def value_text(value: object) -> str:
@@ -100,12 +100,9 @@ def constant_text(constant: Constant, limit: int = _LARGEST_SHOWN) -> str:
     return value_text(values) + (f" ‹{dims_text(constant.shape)}›" if rank > 1 else "")
 
 
-def operand_name(value: Value, place: int) -> str:
-    """A parameter's own last word, such as "weight", or else A, B, C by its place."""
-    word = re.split("[./]", value.name)[-1]
-    if word.isalpha() and len(word) <= 12 and value.producer is None:
-        return word
-    return ascii_uppercase[place] if place < len(ascii_uppercase) else f"#{place}"
+def input_name(node: Node, place: int) -> str:
+    names = node.graph.input_names_of(node)
+    return shorten(names[place], 14) if place < len(names) else f"in{place}"
 
 
 def attributes_of(node: Node) -> Mapping[str, object]:

@@ -14,9 +14,9 @@ from explorer.drawing.views import MOST_NODES, SMALL_MODEL, drawn_nodes
 from explorer.graph import Graph, Node, Value
 from explorer.recognise.sites import Site
 
-_MOST_CHILDREN = 28
+_MOST_CHILDREN = 40
 _MOST_RUNS = 10
-_FIRST_ITEMS = 7
+_FIRST_ITEMS = 5
 _DEEPEST_MODULE = 24
 
 
@@ -47,6 +47,7 @@ class Group:
 
 
 Item = Group | Node
+Entry = tuple[tuple[str, ...], Node]
 
 
 def _nodes_of(item: Item) -> Sequence[Node]:
@@ -107,14 +108,10 @@ class Outline:
         site = self._atlas.site_of.get(node)
         return node.graph.module_of(site.root if site else node)[:_DEEPEST_MODULE]
 
-    def _by_module(self, entries: list[tuple[tuple[str, ...], Node]], depth: int) -> list[Item]:
-        parts: dict[str | Node, list[tuple[tuple[str, ...], Node]]] = {}
-        for entry in entries:
-            path, node = entry
-            parts.setdefault(path[depth] if len(path) > depth else node, []).append(entry)
+    def _by_module(self, entries: list[Entry], depth: int) -> list[Item]:
         children: list[Item] = []
-        for name, part in parts.items():
-            if isinstance(name, Node) or len(part) == 1:
+        for name, part in _calls(entries, depth):
+            if len(part) == 1:
                 children.append(part[0][1])
                 continue
             inner = self._by_module(part, depth + 1)
@@ -154,6 +151,44 @@ class Outline:
         group.sites = list(dict.fromkeys(group.sites))
 
 
+def _calls(entries: list[Entry], depth: int) -> list[tuple[str, list[Entry]]]:
+    """The nodes by their module at this depth; one with none stands alone.
+
+    A module that is called again on what came of its own result starts another part, or the
+    overview would run in circles.
+    """
+    names = [path[depth] if len(path) > depth else "" for path, _ in entries]
+    # Exporters add nodes of their own, with no name, in the middle of a module.
+    for start, end in pairwise([at for at, name in enumerate(names) if name]):
+        if end - start > 1 and names[start] == names[end]:
+            names[start:end] = [names[start]] * (end - start)
+    if names[0] and len(set(names)) == 1:
+        return [(names[0], entries)]
+    parts: list[tuple[str, list[Entry]]] = []
+    # For each part, its own bit (none for a lone node) and the bits of the parts that it follows.
+    bits: list[int] = []
+    follows: list[int] = []
+    part_of: dict[Node | None, int] = {}
+    latest: dict[str, int] = {}
+    calls = 0
+    for name, entry in zip(names, entries, strict=True):
+        at, earlier = latest.get(name), 0
+        for value in entry[1].inputs:
+            if (source := part_of.get(value.producer, at)) != at and source is not None:
+                earlier |= follows[source] | bits[source]
+        if at is None or earlier & bits[at]:
+            at = len(parts)
+            parts.append((name, []))
+            bits.append(1 << calls if name else 0)
+            follows.append(0)
+            if name:
+                latest[name], calls = at, calls + 1
+        parts[at][1].append(entry)
+        part_of[entry[1]] = at
+        follows[at] |= earlier
+    return parts
+
+
 def _joined(outer: str, inner: str) -> str:
     return inner if inner.startswith(f"{outer}.") else f"{outer}.{inner}"
 
@@ -162,7 +197,7 @@ def _runs(items: list[Item], costs: list[int]) -> list[Item]:
     """Consecutive runs of about equal length, cut where the graph is narrowest."""
     if len(items) <= _MOST_CHILDREN:
         return items
-    count = min(_MOST_RUNS, ceil(1.5 * len(items) / _MOST_CHILDREN))
+    count = min(_MOST_RUNS, max(_FIRST_ITEMS, ceil(2 * len(items) / _MOST_CHILDREN)))
     step = len(items) / count
     reach = int(step * 0.4)
     cuts = [

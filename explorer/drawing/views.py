@@ -59,7 +59,9 @@ def followed(atlas: Atlas, view: View, targets: Sequence[Node]) -> View:
         return around(atlas, targets, view.fold_shapes)
     count = len(targets) + _FOLLOWED_NODES
     added = nearest(atlas, targets, count, view.fold_shapes, avoiding=view.nodes)
-    return replace(view, nodes=tuple(dict.fromkeys([*added, *view.nodes]))[:MOST_NODES])
+    touched = {other for node in targets for other in chain(_producers(node), _readers(node))}
+    near_end = [node for node in view.nodes if node in touched][:_NEIGHBOURS_PER_SIDE]
+    return replace(view, nodes=tuple(dict.fromkeys([*added, *near_end, *view.nodes]))[:MOST_NODES])
 
 
 def refolded(atlas: Atlas, view: View, fold_shapes: bool) -> View:

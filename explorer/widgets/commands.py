@@ -247,14 +247,16 @@ def show_hits(space: Workspace, query: str, nodes: Sequence[Node]) -> None:
 def search(space: Workspace, query: str) -> None:
     if space.job and space.job.title == "Searching":
         space.job.stopped = True
-    if query.strip():
+    if not query.strip():
+        show_hits(space, "", ())
+    elif space.job and not space.job.stopped:
+        show_hits(space, query, find(space, query))
+    else:
         space.run(
             "Searching",
             lambda job: find(space, query, job),
             lambda nodes: show_hits(space, query, nodes),
         )
-    else:
-        show_hits(space, "", ())
 
 
 @command

@@ -53,7 +53,7 @@ class Job:
                     self.stopped = True
                     done(answer.get())
 
-        Thread(target=run, name=self.title, daemon=True).start()
+        Thread(target=run, name=f"explorer: {self.title}", daemon=True).start()
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Later:
         def start() -> None:
             if lasting not in self._running:
                 self._running.add(lasting)
-                Thread(target=run, daemon=True).start()
+                Thread(target=run, name="explorer: panel", daemon=True).start()
 
         self.wanted[key] = start
         return None

@@ -26,24 +26,28 @@ def panel(node: Node) -> Markup:
     ]
     return join(
         bool(attributes) and section("Attributes", table(attributes)),
-        _values("Inputs", node.inputs, reading=True),
-        _values("Outputs", node.outputs, reading=False),
+        _values("Inputs", node.inputs, reader=node),
+        _values("Outputs", node.outputs),
     )
 
 
-def _values(title: str, values: Sequence[Value], reading: bool) -> Markup:
+def _values(title: str, values: Sequence[Value], reader: Node | None = None) -> Markup:
     rest = len(values) - _MOST_VALUES
-    listed = (_value(value, reading) for value in values[:_MOST_VALUES])
+    listed = (
+        _value(value, labels.input_name(reader, at) if reader else None)
+        for at, value in enumerate(values[:_MOST_VALUES])
+    )
     return join(bool(values) and section(title, listed, rest > 0 and note(f"And {rest:,} more.")))
 
 
-def _value(value: Value, reading: bool) -> Markup:
+def _value(value: Value, role: str | None) -> Markup:
+    """An input has a `role`, and links to its producer. An output links to its readers."""
     constant = value.constant
-    if reading:
+    if role:
         others = [value.producer] if value.producer and not constant else []
     else:
         others = list(dict.fromkeys(value.consumers))
-    arrow = "from" if reading else "to"
+    arrow = "from" if role else "to"
     links = (
         link(f"{arrow} {shorten(other.op, 30)}", ("select_node", other.id))
         for other in others[:_MOST_LINKS]
@@ -51,7 +55,7 @@ def _value(value: Value, reading: bool) -> Markup:
     is_small = constant and constant.size <= _LARGEST_CONSTANT
     return tag(
         "div.fx-value",
-        tag("div.fx-id", value.name),
+        tag("div.fx-id", role and tag("b", f"{role} "), value.name),
         row(
             tag("code", value.type),
             links,
