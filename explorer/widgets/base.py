@@ -11,6 +11,7 @@ import anywidget
 import traitlets
 from IPython.display import display
 
+from explorer.collecting import collector_paused
 from explorer.display import counted
 from explorer.drawing.picture import Picture
 from explorer.errors import ExplorerError
@@ -48,9 +49,9 @@ class Piece(anywidget.AnyWidget):
     _answered, _wanting = _part(), _part()
 
     def __init__(self, session: Session, **kwargs: Any) -> None:
-        self._space = space = workspace_of(session)
         self._request = ""
-        with space.locked():
+        with collector_paused(), (space := workspace_of(session)).locked():
+            self._space = space
             # All of the first view goes with the message that opens the widget.
             first = self._state() | {
                 "_sites": parts.sites(space) if "states" in self._shown else ""

@@ -85,8 +85,8 @@ def pending(space: Workspace, decision: Decision) -> tuple[Edit, list[str]]:
     site = session.site(decision.site)
     edit = plan(session.model, site, decision, session.target)
     assert edit
-    patch = Patch([*session.draft.edits.values(), edit])
-    return edit, costs(site, edit, patch, decision.action == "substituted")
+    edits = [*session.draft.edits.values(), edit]
+    return edit, costs(site, edit, lambda: Patch(edits), decision.action == "substituted")
 
 
 @command

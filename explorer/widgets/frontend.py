@@ -9,7 +9,7 @@ from pathlib import Path
 from explorer.drawing.theme import graph_style, palette
 
 _STATIC = Path(__file__).parent / "static"
-_SCRIPTS = ("dom.js", "camera.js", "sites.js", "strip.js", "keys.js", "main.js")
+_SCRIPTS = ("camera.js", "sites.js", "strip.js", "keys.js", "main.js")
 _LINKAGE = re.compile(r'^import .* from "\./.*\n|^export (?!default)', re.MULTILINE)
 _DARK_PAGES = 'body:is([data-jp-theme-light="false"], .vscode-dark)'
 
@@ -23,9 +23,16 @@ def _colours(scope: str, theme: str) -> str:
     return f"{scope}{{color-scheme:{theme};{variables}}}"
 
 
-def module() -> str:
-    """It carries its style sheet too: anywidget's own would restyle the page for every widget."""
+def _script(name: str) -> str:
+    return _LINKAGE.sub("", _read(name))
+
+
+def preamble() -> str:
+    """STYLE and dom.js. Given to anywidget as CSS, STYLE would restyle the page at each widget."""
     colours = _colours(".fx", "light") + _colours(f"{_DARK_PAGES} .fx", "dark")
     style = colours + _read("widget.css") + graph_style()
-    scripts = (_LINKAGE.sub("", _read(name)) for name in _SCRIPTS)
-    return "\n".join([f"const STYLE = {json.dumps(style)};", *scripts])
+    return f"const STYLE = {json.dumps(style)};\n{_script('dom.js')}"
+
+
+def module() -> str:
+    return "\n".join([preamble(), *map(_script, _SCRIPTS)])

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from explorer.collecting import collector_paused
 from explorer.drawing import views
 from explorer.drawing.atlas import Atlas
 from explorer.drawing.composing import Composer, Marks, Tint, node_key, site_key
@@ -154,7 +155,8 @@ class Navigator:
 
     def _outline(self, graph: Graph, fold_shapes: bool) -> Outline:
         if (graph, fold_shapes) not in self._outlines:
-            self._outlines[graph, fold_shapes] = Outline(self.atlas, graph, fold_shapes)
+            with collector_paused():
+                self._outlines[graph, fold_shapes] = Outline(self.atlas, graph, fold_shapes)
         return self._outlines[graph, fold_shapes]
 
     def _overview(self, graph: Graph, fold_shapes: bool) -> View:
