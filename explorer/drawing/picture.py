@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 FORMATS = ("svg", "png", "dot")
 _CONTEXT_NODES = 2
-_MOST_PIXELS = 30e6
+_MOST_PIXELS = 12e6
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,7 +100,8 @@ def _dot(*lines: str) -> str:
     import graphviz
 
     escaped = (graphviz.escape(line).replace("&", "&amp;") for line in lines)
-    return str(graphviz.nohtml("\\n".join(escaped)))
+    label: str = graphviz.nohtml("\\n".join(escaped))  # str() of it would undo this.
+    return label
 
 
 def site_svg(session: Session, site: SiteRef, theme: str = "light") -> str:

@@ -9,7 +9,6 @@ from explorer.drawing import labels
 from explorer.drawing.families import short_names
 from explorer.drawing.markup import shorten
 from explorer.drawing.svg import render
-from explorer.errors import ExplorerError
 from explorer.widgets.panels import backend, bars, inspector, partitions, site
 from explorer.widgets.panels.controls import guarded
 from explorer.widgets.workspace import Workspace
@@ -45,7 +44,7 @@ def states(space: Workspace) -> str:
     every = space.session.sites
     try:
         found = backend.diagnoses(space)[0] if space.choices.tab == "backend" else None
-    except ExplorerError:
+    except Exception:
         found = None  # The backend's panel shows the cause.
     return _json(
         digits="".join([str(_STATES.index(labels.state_of(each))) for each in every]),

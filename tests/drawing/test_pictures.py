@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import explorer
-from explorer.drawing import site_svg
+from explorer.drawing import Picture, site_svg
 from explorer.drawing.markup import tag
+from explorer.drawing.scene import Box, Scene
 from explorer.drawing.side_by_side import side_by_side
 from tests.drawing.models import HOSTILE, hostile, layers
 from tests.support import ANSWERS, case, graph
@@ -60,6 +61,13 @@ def test_hostile_names_stay_text_in_every_export():
     drawn = pygraphviz.AGraph(string=picture.to_digraph().source).draw(format="svg", prog="dot")
     assert 'a"b\\n' in texts(drawn)
     assert any(text.startswith("back\\slash") for text in texts(drawn))
+
+
+@given(st.text(alphabet='<>"\\&;Nnl{}|amp', min_size=1, max_size=12))
+def test_graphviz_draws_any_name_as_it_is(name):
+    picture = Picture(Scene({"key": Box("key", "op", name)}))
+    drawn = pygraphviz.AGraph(string=picture.to_digraph().source).draw(format="svg", prog="dot")
+    assert texts(drawn) == [name]
 
 
 @given(st.text())
