@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.display import html_table, html_text, printable, text_table
+from explorer.display import html_text, printable, text_table
 from explorer.graph import Node, shape_text
 from explorer.loading import load
 from explorer.numerics import Check, Inputs, Progress, check_models
@@ -103,8 +103,9 @@ class Comparison:
         return "\n".join(filter(None, [printable(self.summary), table, rest, repr(self.check)]))
 
     def _repr_html_(self) -> str:
-        headings = ("Site", "Result", self.before, self.after, "Numerics", "How it differs")
-        table = html_table(headings, self._rows())
+        from explorer.drawing.side_by_side import side_by_side
+
+        table = side_by_side(self)
         return f"<p><b>{html_text(self.summary)}</b></p>{table}{self.check._repr_html_()}"
 
 
@@ -120,6 +121,11 @@ def compare(
     old, new = (
         load(each.draft.result if isinstance(each, Session) else each) for each in (before, after)
     )
+    if (
+        old.model.format == new.model.format
+        and (alike := new.model.named_like(old.model)) is not new.model
+    ):
+        new = load(alike)
     check = check_models(old.model, new.model, inputs, seed, progress)
     pairs = pair_sites(old.model, old.sites, new.model, new.sites)
     # An activation may have gone into a larger op, or have become another function.

@@ -9,6 +9,7 @@ from importlib import import_module
 
 from explorer.backends.base import Backend, Codes, Finding, Subject
 from explorer.backends.results import Diagnoses, Diagnosis
+from explorer.collecting import collector_paused
 from explorer.decisions import Decision
 from explorer.draft import Draft
 from explorer.errors import CannotRunError, ExplorerError, unknown
@@ -58,7 +59,8 @@ def diagnose(
     """What the backend does with each site of the decided model."""
     chosen, level = choose(draft.model, backend, level)
     subject = Subject(draft, draft.sites)
-    predicted = chosen.predict(subject, level)
+    with collector_paused():
+        predicted = chosen.predict(subject, level)
     observed: Mapping[str, Finding] | None = None
     not_observed = None
     if observe:

@@ -58,13 +58,15 @@ class _Writer:
         self.draw, self.dtype, self.plain = draw, np.dtype(dtype), plain
         self.code = helper.np_dtype_to_tensor_dtype(self.dtype)
         self.named = draw(st.booleans())
-        self.noisy = draw(st.booleans())
+        self.oddities = draw(st.sets(st.integers(1, 16), max_size=3))
+        self.chances = 0
         self.nodes, self.extra_outputs = [], []
         self.count = 0
 
-    def rarely(self, *choices, odds=8):
-        usual = [None] * (odds * len(choices))
-        return self.draw(st.sampled_from(usual + list(choices))) if self.noisy else None
+    def rarely(self, *choices):
+        """Few oddities at a time, so that each alone decides whether the site fuses."""
+        self.chances += 1
+        return self.draw(st.sampled_from(choices)) if self.chances in self.oddities else None
 
     def op(self, op_type, *inputs, **attributes):
         self.count += 1
@@ -77,7 +79,7 @@ class _Writer:
         return self.op("Constant", value=numpy_helper.from_array(np.asarray(array)))
 
     def constant(self, number, x):
-        form = self.rarely((1,), (1, 1), (2,), "Cast", "CastLike", "Identity", odds=4)
+        form = self.rarely((1,), (1, 1), (2,), "Cast", "CastLike", "Identity")
         if form in ("Cast", "CastLike"):
             wide = self.stored(np.float64(number))
             return self.op(form, wide, to=self.code) if form == "Cast" else self.op(form, wide, x)
@@ -85,9 +87,11 @@ class _Writer:
         return self.op(form, value) if form == "Identity" else value
 
     def disguised(self, value):
-        form = self.rarely("Identity", "Cast", "Dropout", "Sum", "Mul", "round trip", odds=10)
+        form = self.rarely("Identity", "Cast", "Dropout", "Sum", "Mul", "CastLike", "round trip")
         if form == "round trip":
             return self.op("Cast", self.op("Cast", value, to=TensorProto.DOUBLE), to=self.code)
+        if form == "CastLike":
+            return self.op(form, value, "i")
         if form == "Mul":
             return self.op("Mul", value, self.stored(np.ones((), self.dtype)))
         attributes = {"to": self.code} if form == "Cast" else {}
@@ -110,7 +114,7 @@ class _Writer:
         value = self.op(op_type, *inputs, **attributes)
         if is_root or "'x'" not in repr(tree):
             return value
-        use = None if self.plain else self.rarely("read", "export", "twin", "twin export", odds=6)
+        use = None if self.plain else self.rarely("read", "export", "twin", "twin export")
         if use:
             shared = self.op(op_type, *inputs, **attributes) if "twin" in use else value
             self.extra_outputs.append(shared if "export" in use else self.op("Abs", shared))

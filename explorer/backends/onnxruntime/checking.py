@@ -29,7 +29,7 @@ _ROUNDINGS = 4
 
 
 class Checker:
-    """Sites of one structure are run once."""
+    """Of the sites that have the same ops, dtype and shapes, the first is run."""
 
     def __init__(self, view: Simplified, level: str) -> None:
         self._view = view
@@ -46,7 +46,7 @@ class Checker:
         root, match = place.nodes[-1], place.site.match
         rank = len(place.x.type.shape or ()) if needs_shape and place.x else None
         ops = tuple(node.op for node in place.nodes)
-        key = match.curve if match else root, ops, place.site.dtype, shapes, rank
+        key = None if match else root, ops, place.site.dtype, shapes, rank
         if key not in self._changes:
             excerpt = Excerpt(self._view, place, (), _real_type if needs_shape else _vector)
             self._changes[key] = []

@@ -33,10 +33,10 @@ def block_size() -> int | None:
     return 16 if description.exists() and "avx512f" in description.read_text() else 8
 
 
-def convolution_before(view: Simplified, x: Value) -> list[Node]:
+def convolution_before(view: Simplified, x: Value, depth: int = 0) -> list[Node]:
     """The nodes that become one Conv which yields x, that Conv last. Empty if there are none."""
     node = view.producer(x)
-    if node is None or node.domain:
+    if node is None or node.domain or depth > _LONGEST_BLOCKED_RUN:
         return []
     if node.op == "Conv":
         return [node]
@@ -47,7 +47,7 @@ def convolution_before(view: Simplified, x: Value) -> list[Node]:
     if node.op == "BatchNormalization" or _merges(view, node, variables, constants):
         for value in variables:
             is_private = not value.is_output and len(list(view.readers([value]))) == 1
-            if is_private and (earlier := convolution_before(view, value)):
+            if is_private and (earlier := convolution_before(view, value, depth + 1)):
                 return [node, *earlier]
     # A BatchNormalization of a blocked tensor becomes a depthwise Conv.
     return [node] if node.op == "BatchNormalization" and _is_blocked(view, node.inputs[0]) else []

@@ -11,6 +11,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from explorer.backends.onnxruntime.convolutions import convolution_before
 from explorer.backends.onnxruntime.folding import LARGEST_SHARED
+from explorer.backends.onnxruntime.kernels import is_expanded_early, unwrapped
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.backends.onnxruntime.standing import Standing
 from explorer.formats.onnx.targets import first_opset
@@ -107,7 +108,7 @@ class Excerpt:
         return self._names[value]
 
     def _belongs(self, node: Node) -> bool:
-        if node.bodies or node.callee:
+        if node.bodies or unwrapped(node).callee:
             return False
         is_static = self._view.constants.is_static(node.outputs[0])
         return node in self._own or node.id in self._blamed or is_static or self._is_idle(node)
@@ -119,17 +120,18 @@ class Excerpt:
         return behind is not None and (behind in self._own or behind.id in self._blamed)
 
     def _copy(self, node: Node) -> None:
-        assert isinstance(node.graph, OnnxGraph)
+        inner = unwrapped(node)
+        assert isinstance(inner.graph, OnnxGraph)
         given = iter(node.inputs)
         inputs = [name and self._name(next(given)) for name in node.native.input]
         self._names |= {value: self._fresh(value.name) for value in node.outputs}
         results = iter(node.outputs)
         outputs = [name and self._names[next(results)] for name in node.native.output]
         name = node.native.name and self._fresh(node.native.name, "node")
-        copy = self._home(node).node.add(op_type=node.op, input=inputs, output=outputs)
-        copy.MergeFrom(NodeProto(name=name or None, domain=node.domain or None))
-        for written in node.native.attribute:
-            if attribute := node.graph.resolve(written):
+        copy = self._home(node).node.add(op_type=inner.op, input=inputs, output=outputs)
+        copy.MergeFrom(NodeProto(name=name or None, domain=inner.domain or None))
+        for written in inner.native.attribute:
+            if attribute := inner.graph.resolve(written):
                 copy.attribute.append(attribute)
                 copy.attribute[-1].name = written.name
         self._copied[node] = None
@@ -273,11 +275,19 @@ class Excerpt:
         assert isinstance(self._root.graph, OnnxGraph)
         source = self._root.graph.model.native
         versions = {each.domain: each.version for each in source.opset_import}
-        domains = dict.fromkeys(node.domain for node in self._copied if node.domain)
+        domains = dict.fromkeys(filter(None, (unwrapped(node).domain for node in self._copied)))
         imports = [helper.make_opsetid(domain, versions.get(domain, 1)) for domain in domains]
         imports.insert(0, helper.make_opsetid("", self._opset()))
         ir_version = max(helper.find_min_ir_version_for(imports[:1], ignore_unknown=True), 4)
         model = helper.make_model(self._graph, opset_imports=imports, ir_version=ir_version)
+        if any(
+            node.op in ("CastLike", "Swish") and is_expanded_early(node) for node in self._copied
+        ):
+            body = [helper.make_node("Identity", ["x"], ["y"])]
+            model.functions.append(
+                helper.make_function("local", "Any", ["x"], ["y"], body, imports)
+            )
+            model.opset_import.append(helper.make_opsetid("local", 1))
         with suppress(onnx.shape_inference.InferenceError):
             model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         for graph in all_graphs(model):

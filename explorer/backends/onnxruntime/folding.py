@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from math import prod
 
-from explorer.backends.onnxruntime.kernels import has_kernel
+from explorer.backends.onnxruntime.kernels import has_kernel, is_cast
 from explorer.errors import ExplorerError
 from explorer.graph import Dim, Formula, Node, Value
 from explorer.patch import Patch
@@ -75,7 +75,7 @@ class Folding:
             if each.constant:
                 if each.constant.overridable:
                     yield each
-            elif node and (node.op in _NEVER_FOLDED or _lacks_kernel(node)):
+            elif node and not is_cast(node) and (node.op in _NEVER_FOLDED or _lacks_kernel(node)):
                 yield node
 
     def is_folded(self, value: Value) -> bool:

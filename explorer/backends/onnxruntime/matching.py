@@ -8,6 +8,7 @@ from explorer.backends.base import Finding
 from explorer.backends.onnxruntime import obstacles
 from explorer.backends.onnxruntime.codes import CODES
 from explorer.backends.onnxruntime.convolutions import hardswish_obstacles
+from explorer.backends.onnxruntime.kernels import unwrapped
 from explorer.backends.onnxruntime.patterns import (
     ANY_NUMBER,
     Found,
@@ -85,7 +86,7 @@ def in_context(
             "activation where it yields one."
         )
         yield CODES.reason("result-is-output", message, root.id)
-    has_power = any(node.op == "Pow" for node in nodes)
+    has_power = any(unwrapped(node).op == "Pow" for node in nodes)
     if fusion.op == "FastGelu" and has_power and producer and producer.op == "Cast":
         message = (
             f"x comes from `{producer.id}`, a Cast. onnxruntime then expects x * 0.5 to be "
@@ -106,20 +107,20 @@ def _unmatched(
     yield from factors
     wanted = f"onnxruntime looks only for {fusion.wanted}"
     respelled = any(each.code == "other-spelling" for each in site.reasons)
-    if not factors and not respelled and sorted(node.op for node in work) in spellings:
-        products = [node for node in work if node.op == "Mul"]
+    if not factors and not respelled and sorted(unwrapped(node).op for node in work) in spellings:
+        products = [node for node in work if unwrapped(node).op == "Mul"]
         message = f"{named(products)} multiply in another order, {site.formula}; {wanted}."
         yield CODES.reason("operand-order", message, *(node.id for node in products))
     elif respelled or not factors:
-        foreign = [node for node in work if all(node.op not in ops for ops in spellings)]
-        listed = ", ".join(f"`{node.id}` ({node.op})" for node in foreign or work)
+        foreign = [node for node in work if all(unwrapped(node).op not in ops for ops in spellings)]
+        listed = ", ".join(f"`{node.id}` ({unwrapped(node).op})" for node in foreign or work)
         message = f"It is spelled {site.formula}, with {listed}; {wanted}."
         yield reason("other-spelling", message, foreign or work)
     yield from obstacles.entanglements(view, nodes, nodes[-1], twins)
     yield from obstacles.passages(view, filter(is_passage, nodes))
     for node in work:
         for value in node.inputs:
-            if view.constants.is_static(value):
+            if view.constants.is_static(value) and "int" not in str(value.dtype):
                 yield from obstacles.constant(view, node, view.source(value), ANY_NUMBER)
     yield from obstacles.duplicated_dequantize(view, site.match.input)
     yield from in_context(view, fusion, site.match.input, nodes[::-1])

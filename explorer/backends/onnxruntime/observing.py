@@ -136,6 +136,7 @@ class _Result:
         self._left: set[tuple[str, str]] = set()
         self._fused: dict[tuple[str, str], onnx.NodeProto] = {}
         self._unclaimed: dict[int, onnx.NodeProto] = {}
+        self._fused_gates: dict[Node, str] = {}
         # Those that no fused op yields.
         self._tensors: set[str] = set()
         origins: dict[str, onnx.NodeProto] = {}
@@ -181,7 +182,11 @@ class _Result:
             return Finding(True, op=place.op.op)
         if any(map(self._is_left, self._gates(place))):
             return Finding(False)
-        return Finding(True, op=ops[0].op_type) if ops else None
+        return self._claim(place, ops[0].op_type) if ops else None
+
+    def _claim(self, place: Standing, op: str) -> Finding:
+        self._fused_gates.update(dict.fromkeys(self._gates(place), op))
+        return Finding(True, op=op)
 
     def untraced(self, place: Standing, twins: Mapping[Node, list[Node]]) -> Finding:
         """Its gates are gone, and no fused op bears one of its names."""
@@ -189,12 +194,14 @@ class _Result:
         merged = [twin for gate in self._gates(place) for twin in twins.get(gate, ())]
         if any(map(self._is_left, merged)) or not place.site.match:
             return Finding(False)
+        if shared := next(filter(None, map(self._fused_gates.get, merged)), None):
+            return Finding(True, op=shared)
         if root.graph.kind == "main" and self._tensors.intersection(self._results([root])):
             return Finding(False)
         for key, op in self._unclaimed.items():
             if _activation_of(op) == place.activation:
                 del self._unclaimed[key]
-                return Finding(True, op=op.op_type)
+                return self._claim(place, op.op_type)
         # An op with no kernel for its dtype is split again, into nodes that have no names.
         may_be_split = place.op or self._view.dtype(root.outputs[0]) != "float32"
         if may_be_split or any(map(self._is_left, place.nodes)):

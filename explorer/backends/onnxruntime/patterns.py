@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from explorer.backends.onnxruntime.kernels import unwrapped
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.graph import Node, Value
 
@@ -18,7 +19,15 @@ ANY_NUMBER = math.nan
 Pattern = str | float | tuple["Pattern", ...]
 
 _COMMUTING = ("Add", "Mul")
-_PASSAGES = ("Identity", "Dropout", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
+_PASSAGES = (
+    "Identity",
+    "Dropout",
+    "Cast",
+    "CastLike",
+    "Reshape",
+    "QuantizeLinear",
+    "DequantizeLinear",
+)
 _VARIADIC = ("Sum", "Mean", "Min", "Max")
 # Further from its place in a pattern than this, a constant is another constant.
 _NEAR = 0.02
@@ -108,7 +117,8 @@ def matches(view: Simplified, pattern: Pattern, node: Node) -> Iterator[Found]:
     """Each way in which the pattern ends at `node`. The uses of x are not yet compared."""
     assert isinstance(pattern, tuple)
     op, *parts = pattern
-    if node.op != op or node.domain or len(node.inputs) != len(parts) or view.forwarded(node):
+    inner = unwrapped(node)
+    if inner.op != op or inner.domain or len(node.inputs) != len(parts) or view.forwarded(node):
         return
     for inputs in (node.inputs, node.inputs[::-1]) if op in _COMMUTING else (node.inputs,):
         ways = [Found((node,))]

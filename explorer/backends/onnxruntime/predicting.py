@@ -8,8 +8,9 @@ from functools import cached_property
 
 from explorer.backends.base import Finding
 from explorer.backends.onnxruntime.codes import CODES
-from explorer.backends.onnxruntime.kernels import has_kernel
+from explorer.backends.onnxruntime.kernels import has_kernel, is_expanded_early
 from explorer.backends.onnxruntime.matching import fusing, in_context, nearest
+from explorer.backends.onnxruntime.obstacles import duplicated_dequantize
 from explorer.backends.onnxruntime.patterns import (
     FUSIONS,
     Found,
@@ -22,7 +23,6 @@ from explorer.draft import Draft
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Node
 from explorer.recognise.activations import ACTIVATIONS
-from explorer.recognise.reasons import named
 from explorer.recognise.sites import Reason
 
 LEVELS = ("disable", "basic", "extended", "layout", "all")
@@ -118,12 +118,12 @@ class Predictor:
                 message = f"{start}, and not with a constant in a subgraph such as `{owner.id}`'s."
                 yield CODES.reason("float16-on-cpu", message, reader.id)
                 return
-            if others := self.widening.other_readers(value, reader):
+            if other := self.widening.other_reader(value, reader):
                 message = (
                     f"{start}, and only if one node alone reads alpha. `{value.name}` or a "
-                    f"constant equal to it is also read by {named(others)}."
+                    f"constant equal to it is also read by `{other.id}`."
                 )
-                yield CODES.reason("float16-on-cpu", message, reader.id, others[0].id)
+                yield CODES.reason("float16-on-cpu", message, reader.id, other.id)
                 return
         if self.level == "all" and not self.widening.has_second_round:
             message = (
@@ -138,9 +138,14 @@ class Predictor:
         if has_kernel(op, dtype):
             return Finding(True, op=op.op)
         again = dtype == "float16" and self.level == "all" and self.widening.has_second_round
-        if again and place.activation == "swish" and view.scope(op).owner is None:
-            return Finding(True, op="QuickGelu")
         reasons = [_expanded(op, dtype)]
+        if place.activation == "swish":
+            in_time = dtype == "float32" and is_expanded_early(op)
+            more = [*self._level(place, FUSIONS["swish"])]
+            more += duplicated_dequantize(view, op.inputs[0]) if is_expanded_early(op) else ()
+            is_widened = view.scope(op).owner is None and not self.widening.shares_alpha(op)
+            if in_time or (again and is_widened):
+                return Finding(False, (*reasons, *more)) if more else Finding(True, op="QuickGelu")
         if place.activation == "hardswish":
             fusion = FUSIONS["hardswish"]
             more = [*in_context(view, fusion, op.inputs[0], [op]), *self._level(place, fusion)]

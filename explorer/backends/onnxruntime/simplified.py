@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from explorer.backends.onnxruntime.folding import Folding, is_static_shape
+from explorer.backends.onnxruntime.kernels import is_cast, unwrapped
 from explorer.dtypes import FLOATS
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Graph, Node, Value
@@ -70,12 +71,15 @@ class Simplified:
 
     def dtype(self, value: Value) -> str | None:
         """Inside a function it may differ from call to call."""
-        node = self.patch.producer(value)
-        if node and node.op == "Cast" and (target := node.attributes.get("to")) in FLOATS:
-            return str(target)
-        given = next(iter(node.inputs), None) if node else self.argument(value)
-        inherits = given and value.graph.kind == "function"
-        return value.dtype or (self.dtype(given) if given and inherits else None)
+        given: Value | None = value
+        while given:
+            node = self.patch.producer(given)
+            if node and node.op == "Cast" and (target := node.attributes.get("to")) in FLOATS:
+                return str(target)
+            if given.dtype or given.graph.kind != "function":
+                return given.dtype
+            given = next(iter(node.inputs), None) if node else self.argument(given)
+        return None
 
     def forwarded(self, node: Node) -> Value | None:
         """The input that takes the place of a node that is dropped."""
@@ -85,11 +89,19 @@ class Simplified:
             if node.inputs and not node.domain and not self.is_exported(node.outputs[0]):
                 given = self._unchanged_input(node)
                 # Of several inputs, the one that is passed on must come from a node nearby.
-                if given and len(node.inputs) > 1 and node.op != "CastLike":
-                    behind = self.producer(given)
-                    given = given if behind and self.scope(behind) is self.scope(node) else None
-                self._forwarded[node] = given
+                has_others = len(node.inputs) > 1 and node.op != "CastLike"
+                if given and (not has_others or self._is_computed_beside(given, node)):
+                    self._forwarded[node] = given
         return self._forwarded[node]
+
+    def _is_computed_beside(self, value: Value, reader: Node) -> bool:
+        while True:
+            node = self.patch.producer(value)
+            # A node of several inputs either stays, or gives way to a node beside it.
+            copies = node and len(node.inputs) == 1 and self.forwarded(node)
+            if not (given := copies if node else self.argument(value)):
+                return node is not None and self.scope(node) is self.scope(reader)
+            value = given
 
     def _unchanged_input(self, node: Node) -> Value | None:
         x, result = node.inputs[0], node.outputs[0]
@@ -97,7 +109,7 @@ class Simplified:
             return x
         if node.op == "Dropout":
             return None if any(v.consumers or v.is_output for v in node.outputs[1:]) else x
-        if node.op == "Cast" or (node.op == "CastLike" and self.widened):
+        if is_cast(node) or (node.op == "CastLike" and self.widened):
             dtypes = {self.dtype(x), self.dtype(result)}
             idle = len(dtypes) == 1 or (self.widened and dtypes == {"float16", "float32"})
             return x if idle or (self.widened and self._is_round_trip(node)) else None
@@ -144,16 +156,21 @@ class Simplified:
             pending += self._returned_as(value)
             readers = dict.fromkeys(self.patch.consumers(value))
             pending += (node.outputs[0] for node in readers if self.forwarded(node) is value)
-            callees = (n.callee for n in readers if n.callee and self.call_of(n.callee) is n)
+            callees = filter(None, map(self._entered, readers))
             pending += (v for callee in callees for v in callee.inputs if self.argument(v) is value)
+
+    def _entered(self, node: Node) -> Graph | None:
+        """The function whose nodes stand for this call. A wrapper is taken for its op instead."""
+        is_meant = node.callee and self.call_of(node.callee) is node
+        return node.callee if is_meant and unwrapped(node) is node else None
 
     def readers(self, values: Iterable[Value]) -> Iterator[Node]:
         """The nodes that are left to read them."""
         for copy in (copy for value in values for copy in self.copies(value)):
             for node in self.patch.consumers(copy):
                 folded = node.op == "Shape" and is_static_shape(copy)
-                inlined = node.callee and self.call_of(node.callee) is node
-                if not folded and not inlined and self.forwarded(node) is not copy:
+                folded |= node.op == "CastLike" and node.inputs[0] is not copy and is_cast(node)
+                if not folded and not self._entered(node) and self.forwarded(node) is not copy:
                     yield node
 
     def same(self, a: Value, b: Value, depth: int = 0) -> bool:
@@ -169,12 +186,13 @@ class Simplified:
         if (key := self.constants.sharing_key(a)) is not None:
             return key == self.constants.sharing_key(b)
         p, q = self.patch.producer(a), self.patch.producer(b)
-        if not p or not q or not p.inputs or p.op != q.op or p.graph is not q.graph:
+        if not p or not q or not p.inputs or p.graph is not q.graph:
             return False
-        fingerprint = p.graph.fingerprint_of(p)
+        one, other = unwrapped(p), unwrapped(q)
+        fingerprint = one.graph.fingerprint_of(one) if one.op == other.op else None
         return (
             fingerprint is not None
-            and fingerprint == q.graph.fingerprint_of(q)
+            and fingerprint == other.graph.fingerprint_of(other)
             and p.outputs.index(a) == q.outputs.index(b)
             and all(self.same(u, v, depth) for u, v in zip(p.inputs, q.inputs, strict=True))
         )
@@ -199,7 +217,8 @@ class Simplified:
         variables = [v for v in node.inputs if not self.constants.is_static(v)] if node else []
         if not node or not variables or reach < 0:
             return [value]
-        anchors = self._equal_to(self.source(variables[0]), reach - 1)
+        least_read = min(map(self.source, variables), key=lambda each: len(each.consumers))
+        anchors = self._equal_to(least_read, reach - 1)
         if anchors[0] not in self._alike:
             groups = self._alike[anchors[0]] = {}
             for reader in dict.fromkeys(self.readers(anchors)):
@@ -212,7 +231,9 @@ class Simplified:
         return equal
 
     def _likeness(self, node: Node) -> Hashable:
-        return node.op, *(self.constants.sharing_key(self.source(v)) for v in node.inputs)
+        return unwrapped(node).op, *(
+            self.constants.sharing_key(self.source(v)) for v in node.inputs
+        )
 
     def survivors(self, group: list[Node]) -> list[Node]:
         """Of equal nodes, the one that the others are merged into, then those that are outputs."""
