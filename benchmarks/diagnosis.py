@@ -17,7 +17,7 @@ import onnxruntime
 
 import explorer
 
-ROUNDS = 9
+ROUNDS = 11
 
 
 def optimize(path: Path) -> None:

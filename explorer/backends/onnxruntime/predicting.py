@@ -45,10 +45,13 @@ class Predictor:
         return Simplified(self.draft.patch, widened=True)
 
     def finding(self, place: Standing) -> Finding:
-        _, finding = self.decisive(place)
-        if place.site.verdict == "lookalike" and not finding.fuses:
-            return Finding(False, place.site.reasons)
-        return finding
+        if place.site.verdict != "lookalike":
+            return self.decisive(place)[1]
+        # It may be an activation in each call of its function, with an alpha for each.
+        in_function = place.site.graph.kind == "function"
+        if in_function and (finding := self.decisive(place)[1]).fuses:
+            return finding
+        return Finding(False, place.site.reasons)
 
     def decisive(self, place: Standing) -> tuple[Simplified, Finding]:
         """A site in a function fuses if it does in every call. The view is of a call that fails."""
