@@ -13,6 +13,7 @@ from explorer.recognise.curve import INPUT, NUMBER
 from explorer.recognise.primitives import PRIMITIVES, REARRANGE
 
 _SAMPLE = np.linspace(-7.9, 8.3, 101)
+_TAIL = np.geomspace(9, 1e30, 120).astype(np.float32).astype(np.float64)
 
 
 def define_activation(
@@ -36,9 +37,9 @@ def define_activation(
         raise ExplorerError(f"{name}: `op` and `domain` are names, not {op!r} and {domain!r}.")
     if not isinstance(attributes, Mapping | None):
         raise ExplorerError(f"{name}: `attributes` is a dict, not {attributes!r}.")
-    values = _checked_values(name, function)
+    x, values = _checked_values(name, function)
     custom = CustomOp(op, domain, dict(attributes or {}))
-    _check_op(name, custom, values)
+    _check_op(name, custom, x, values)
     ACTIVATIONS[name] = Activation(name, name, function, op=custom)
     return ACTIVATIONS[name]
 
@@ -49,7 +50,9 @@ def forget_activation(name: str) -> None:
         raise ExplorerError(f"{name!r} is not an activation that you defined.")
 
 
-def _checked_values(name: str, function: Callable[[Array], Array]) -> Array:
+def _checked_values(name: str, function: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Points from both tails and between them, and the function's values there."""
+
     def call(x: Array) -> Array:
         given = x.copy()
         try:
@@ -76,12 +79,14 @@ def _checked_values(name: str, function: Callable[[Array], Array]) -> Array:
         raise ExplorerError(f"{name}: it is not elementwise: a result depends on other elements.")
     if np.abs(np.diff(values, 2)).max() <= 1e-12 * np.abs(values).max():
         raise ExplorerError(f"{name}: it is a straight line, so there is nothing to fuse.")
-    return values
+    x = np.concatenate([_SAMPLE, _TAIL, -_TAIL])
+    values = call(x)
+    return x[np.isfinite(values)], values[np.isfinite(values)]
 
 
-def _check_op(name: str, custom: CustomOp, values: Array) -> None:
+def _check_op(name: str, custom: CustomOp, x: Array, values: Array) -> None:
     # MIL's ops are lower case, and the Core ML format checks them when it emits one.
     if custom.domain or not custom.name.islower():
         from explorer.formats.onnx.custom_ops import check_op
 
-        check_op(name, custom, _SAMPLE, values)
+        check_op(name, custom, x, values)

@@ -17,7 +17,8 @@ def load(
 
     `activations` limits the search to some of the known ones.
     """
-    names = [activations] if isinstance(activations, str) else list(activations or ACTIVATIONS)
+    chosen = ACTIVATIONS if activations is None else activations
+    names = [chosen] if isinstance(chosen, str) else list(chosen)
     for name in names:
         if name not in ACTIVATIONS:
             raise unknown("activation", name, ACTIVATIONS)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from numbers import Real
+from collections.abc import Callable, Mapping
+from typing import get_args
 
 import numpy as np
 
 from explorer.decisions import Decision
+from explorer.dtypes import largest
 from explorer.errors import ExplorerError, unknown
 from explorer.formats.base import Model
 from explorer.graph import Formula
 from explorer.patch import Edit, Patch
 from explorer.recognise.activations import ACTIVATIONS
 from explorer.recognise.curve import Curve
-from explorer.recognise.sites import Site
+from explorer.recognise.sites import Action, Site
 
 _TYPICAL_INPUTS = np.linspace(-8, 8, 4001)
 
@@ -25,6 +25,10 @@ def plan(model: Model, site: Site, decision: Decision, target: str) -> Edit | No
     action = decision.action
     if action is None or action == "rejected":
         return None
+    if action not in get_args(Action):
+        raise unknown("action", action, get_args(Action))
+    if action == "substituted" and not decision.activation:
+        raise ExplorerError(f"{site.id}: a substitution needs the name of an activation.")
     if site.verdict == "lookalike":
         raise ExplorerError(f"{site.id} is another function: {site.reasons[0].message}")
     if action == "lowered" and site.verdict != "fused":
@@ -60,8 +64,10 @@ def _substitute(site: Site, name: str, alpha: float | None) -> Formula:
         if alpha is not None:
             raise ExplorerError(f"{site.id}: {name} takes no alpha.")
         return ACTIVATIONS[name].fused(site.operand)
-    if not isinstance(alpha, Real) or not math.isfinite(alpha):
-        raise ExplorerError(f"{site.id}: alpha must be a finite number, not {alpha!r}.")
+    if alpha is None or not abs(alpha) <= min(map(largest, (site.dtype or "float32", "float32"))):
+        raise ExplorerError(
+            f"{site.id}: alpha must be a number that its op can hold, not {alpha!r}."
+        )
     return ACTIVATIONS[name].fused(site.operand, float(alpha))
 
 
@@ -87,7 +93,7 @@ def without_wasted(proposed: Mapping[Site, Edit], decided: Mapping[str, Edit]) -
             del kept[site]
 
 
-def costs(site: Site, edit: Edit, patch: Patch, substituted: bool) -> list[str]:
+def costs(site: Site, edit: Edit, whole: Callable[[], Patch], substituted: bool) -> list[str]:
     """What the user gives up by this edit: accuracy, or work done twice."""
     notes = []
     if site.match and edit.formula and (substituted or site.verdict == "approximate"):
@@ -99,8 +105,12 @@ def costs(site: Site, edit: Edit, patch: Patch, substituted: bool) -> list[str]:
             f"{site.id}: values change by up to {np.nanmax(change):.3g} for x in [-8, 8] "
             f"(predicted).{causes}"
         )
-    kept = [node.id for node in site.members if patch.current(node) == (node,)]
-    if kept:
+    # What this edit frees alone is free in any case, and the whole patch costs more to work out.
+    if _kept(site, Patch([edit])) and (kept := _kept(site, whole())):
         names = ", ".join(f"`{name}`" for name in kept)
         notes.append(f"{site.id}: {names} must stay for other readers, so that work is done twice.")
     return notes
+
+
+def _kept(site: Site, patch: Patch) -> list[str]:
+    return [node.id for node in site.members if patch.current(node) == (node,)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -115,8 +116,10 @@ class Session:
 
     def substitute(self, sites: SiteRefs, activation: str, alpha: float | None = None) -> Outcome:
         """Replace by another activation. For "swish", alpha defaults to GELU's stand-in, 1.702."""
-        if activation == "swish" and alpha is None:
-            alpha = QUICK_GELU_ALPHA
+        if not isinstance(activation, str) or not isinstance(alpha, Real | None):
+            raise ExplorerError(f"Give a name and a number, not {activation!r} and {alpha!r}.")
+        default = QUICK_GELU_ALPHA if activation == "swish" else None
+        alpha = default if alpha is None else float(alpha)
         chosen = self._resolve(sites)
         decisions = [Decision(site.id, "substituted", activation, alpha) for site in chosen]
         return self.decide(decisions, "substituted")
@@ -167,7 +170,7 @@ class Session:
             note
             for site, edit in zip(sites, edits, strict=True)
             if edit and (site.reasons or site.decision == "substituted")
-            for note in costs(site, edit, self.draft.patch, site.decision == "substituted")
+            for note in costs(site, edit, lambda: self.draft.patch, site.decision == "substituted")
         ]
         for note in notes:
             warnings.warn(printable(note), ExplorerWarning, stacklevel=4)

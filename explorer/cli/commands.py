@@ -173,7 +173,10 @@ def report(
 def _decided(model: Path, target: str | None, decisions: Path | None) -> Session:
     session = load(model, target=target)
     if decisions:
-        click.echo(printable(session.replay(decisions).summary))
+        outcome = session.replay(decisions)
+        if outcome.skipped and not outcome.sites:
+            raise ExplorerError(f"None of the decisions in {decisions} fits {model}.")
+        click.echo(printable(outcome.summary))
         session.target = target or session.target
     return session
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -17,7 +18,14 @@ FORMAT_BY_SUFFIX = {
     ".mlir": "mlir",
     ".mlirbc": "mlir",
 }
-_FORMAT_BY_PACKAGE = {"onnx": "onnx", "coremltools": "coreml", "torch_mlir": "mlir"}
+# A protobuf message goes by its own name, and any other object by its package.
+_FORMAT_BY_ORIGIN = {
+    "onnx.ModelProto": "onnx",
+    "CoreML.Specification.Model": "coreml",
+    "coremltools": "coreml",
+    "torch_mlir": "mlir",
+}
+_ONNX_SIGNATURE = re.compile(r"\)\s*=>\s*\(")
 _NOT_MODELS = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`",
     b"<!doctype html": "an HTML page. Download the raw file instead",
@@ -34,7 +42,7 @@ def open_model(source: object) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, str) and _is_model_text(source):
-        format_name = "onnx" if "=>" in source and "%" not in source else "mlir"
+        format_name = "onnx" if _ONNX_SIGNATURE.search(source) else "mlir"
     elif isinstance(source, str | os.PathLike):
         source = full_path(source)
         format_name = FORMAT_BY_SUFFIX.get(source.suffix.lower(), "onnx")
@@ -50,17 +58,14 @@ def _is_model_text(source: str) -> bool:
 
 
 def _format_of_object(source: object) -> str:
-    package = type(source).__module__.partition(".")[0]
-    descriptor = getattr(getattr(source, "DESCRIPTOR", None), "full_name", None)
-    package = {"onnx.ModelProto": "onnx", "CoreML.Specification.Model": "coremltools"}.get(
-        descriptor or "", package
-    )
-    if package not in _FORMAT_BY_PACKAGE:
+    message = getattr(getattr(source, "DESCRIPTOR", None), "full_name", None)
+    origin = message or type(source).__module__.partition(".")[0]
+    if origin not in _FORMAT_BY_ORIGIN:
         raise ExplorerError(
             f"Cannot open a {type(source).__name__}. Give a path, an onnx.ModelProto, a Core ML "
             "MLModel or Program, or ONNX or MLIR text."
         )
-    return _FORMAT_BY_PACKAGE[package]
+    return _FORMAT_BY_ORIGIN[origin]
 
 
 def _refuse_non_models(path: Path, folders_allowed: bool) -> None:

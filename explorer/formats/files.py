@@ -15,13 +15,16 @@ def full_path(path: FilePath) -> Path:
     """Absolute, so that it means the same after a notebook changes its folder."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise ExplorerError(f"{path!r} is not a path.")
-    return Path(path).expanduser().absolute()
+    # Path.expanduser raises for a name such as ~model.onnx.
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 def protect_sources(destination: Path, sources: Iterable[Path | None]) -> None:
     """Refuse a destination that is one of the files that the model was read from."""
     for source in sources:
-        if source and source.exists() and destination.exists() and destination.samefile(source):
+        with file_errors("write", destination):
+            both = source and source.exists() and destination.exists()
+        if source and both and destination.samefile(source):
             raise ExplorerError(
                 f"Saving would replace {source}, which this model was read from. Choose another "
                 "name, or allow it with overwrite=True (--overwrite)."

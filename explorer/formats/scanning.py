@@ -12,7 +12,8 @@ from explorer.recognise.sites import Site
 
 def sites_of(model: Model, activations: Sequence[Activation] | None = None) -> list[Site]:
     nodes = list(model.walk())
-    by_root = {site.root: site for site in find_sites(nodes, activations or ACTIVATIONS.values())}
+    wanted = ACTIVATIONS.values() if activations is None else activations
+    by_root = {site.root: site for site in find_sites(nodes, wanted)}
     for site in by_root.values():
         if site.alpha is not None and site.verdict != "fused":
             _judge_alpha(site, site.alpha, model.held_alpha(site))

@@ -10,7 +10,7 @@ import numpy as np
 from explorer.dtypes import FLOATS, round_to
 from explorer.errors import ExplorerError
 from explorer.graph import Formula, Node, Operand, Value
-from explorer.recognise.curve import function_of
+from explorer.recognise.curve import function_as_run
 from explorer.recognise.primitives import REARRANGE
 
 _DEEPEST = 32
@@ -68,9 +68,9 @@ class Numbers:
         folded = [self._evaluate(arg, depth) for arg in operand.args]
         args = [each for each in folded if each]
         shape = combined_shape([each.shape for each in args])
-        if len(args) < len(folded) or shape is None or operand.op in ("quantized", "guarded"):
+        if len(args) < len(folded) or shape is None:
             return None
-        function = function_of("identity" if operand.op == REARRANGE else operand.op)
+        function = function_as_run("identity" if operand.op == REARRANGE else operand.op)
         with np.errstate(all="ignore"):
             result = float(function(*(np.float64(each.value) for each in args)))
         overridable = frozenset().union(*(each.overridable for each in args))

@@ -32,6 +32,10 @@ def function_of(op: str) -> Callable[..., Any]:
     return PRIMITIVES.get(op) or ACTIVATIONS[op].function
 
 
+def function_as_run(op: str) -> Callable[..., Any]:
+    return _AS_RUN.get(op) or function_of(op)
+
+
 @dataclass(frozen=True, slots=True)
 class Curve:
     """Step 0 is x, and the last step is the result."""
@@ -81,7 +85,7 @@ class Curve:
                 operands = [results[place] for place in args]
                 data = args[1:] if op == "where" else args
                 working = own_dtype or next((dtypes[at] for at in data if dtypes[at]), None)
-                exact = (_AS_RUN.get(op) or function_of(op))(*operands)
+                exact = function_as_run(op)(*operands)
                 results.append(round_to(exact, working or dtype))
                 dtypes.append(working)
         return results[-1]

@@ -4,7 +4,7 @@ Analytic functions that agree on an interval agree everywhere, so the danger lie
 Each of their pieces is found, and gets probe points of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -22,6 +22,8 @@ _UNDERFLOW = 1e-290
 _EXACT_OPS = frozenset({"greater", "greater_equal", "equal", "sign"})
 _BISECTIONS = 80
 _REFINEMENTS = 3
+# A narrow bump, such as exp(-100 * (x - 20)^2), sits where a sum passes through zero.
+_LANDMARKS = {**SWITCHES, "add": lambda a, b: (a + b,), "sub": lambda a, b: (a - b,)}
 
 
 def equal_everywhere(
@@ -79,21 +81,21 @@ def _probe_points(curve: Curve, dtype: str) -> Array:
     return x
 
 
-def _switches(curve: Curve, x: Array) -> Array:
+def _switches(curve: Curve, x: Array, table: Mapping[str, Callable[..., Any]] = SWITCHES) -> Array:
     """One row per boundary between pieces; it changes sign there."""
     results = curve.trace(x)
     rows = [
         np.broadcast_to(row, x.shape)
         for step in curve.steps
-        if step.op in SWITCHES
-        for row in SWITCHES[step.op](*(results[place] for place in step.args))
+        if step.op in table
+        for row in table[step.op](*(results[place] for place in step.args))
     ]
     return np.array(rows).reshape(len(rows), x.size)
 
 
 def _kinks(curve: Curve, x: Array) -> Array:
     """Both sides of each boundary that lies between two of the points."""
-    signs = np.sign(_switches(curve, x))
+    signs = np.sign(_switches(curve, x, _LANDMARKS))
     crossed = (signs[:, :-1] * signs[:, 1:] < 0) & (np.nextafter(x[:-1], np.inf) < x[1:])
     rows, places = np.nonzero(crossed)
     low, high, low_sign = x[places], x[places + 1], signs[rows, places]
@@ -101,7 +103,9 @@ def _kinks(curve: Curve, x: Array) -> Array:
         middle = low / 2 + high / 2
         if ((middle == low) | (middle == high)).all():
             break
-        below = np.sign(_switches(curve, middle)[rows, np.arange(rows.size)]) == low_sign
+        below = (
+            np.sign(_switches(curve, middle, _LANDMARKS)[rows, np.arange(rows.size)]) == low_sign
+        )
         low, high = np.where(below, middle, low), np.where(below, high, middle)
     return np.concatenate([low, high])
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from explorer.graph import Formula, Node, Operand, Value
-from explorer.recognise.regions import Regions
+from explorer.recognise.regions import POSSIBLE_XS, Regions
 
 _DEEPEST = 5
 _MOST_FACTORS = 12
-_POSSIBLE_XS = 8
 # For each op that is a product, the power of each argument.
 _POWERS = {"mul": (1, 1), "div": (1, -1), "reciprocal": (-1,), "identity": (1,), "neg": (1,)}
 
@@ -50,7 +49,7 @@ class Products:
         xs = [
             x
             for gate in filter(self._is_gate, values)
-            for x in self._regions.ancestry(gate)[1:_POSSIBLE_XS]
+            for x in self._regions.ancestry(gate)[1:POSSIBLE_XS]
         ]
         for x in dict.fromkeys(xs):
             yield from self._groupings_around(product, x)

@@ -21,6 +21,7 @@ HELP = {
     # Approximate
     "quantized-inside": "Fuse before quantizing, or apply it by name and check the numerics.",
     "epsilon-inside": "Write it as x * sigmoid(x), or apply it by name and check the numerics.",
+    "lossy-arithmetic": "If the rounding is not meant, apply it by name: a fused op is exact.",
     "narrowing-cast": "Compute it in one dtype, or apply it by name and check the numerics.",
     "overridable-constant": (
         "Export without keep_initializers_as_inputs, or apply it by name to freeze the value."

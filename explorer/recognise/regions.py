@@ -17,6 +17,7 @@ from explorer.recognise.primitives import REARRANGE
 from explorer.recognise.twins import Twins
 
 MOST_NODES = 64
+POSSIBLE_XS = 8
 _LONGEST_ANCESTRY = 24
 
 

@@ -12,11 +12,11 @@ from explorer.recognise.fitting import fit
 from explorer.recognise.lookalikes import lookalike
 from explorer.recognise.primitives import PASS_THROUGH
 from explorer.recognise.products import Grouping, Products
-from explorer.recognise.regions import Region, Regions, ops_in
+from explorer.recognise.regions import POSSIBLE_XS, Region, Regions, ops_in
 from explorer.recognise.sites import Match, Site
 from explorer.recognise.verdicts import Finding, judge
 
-_POSSIBLE_XS = 8
+_FLOAT_ONLY_OPS = frozenset({"sigmoid", "exp", "log", "tanh", "softplus", "hard_sigmoid", "cosh"})
 # No built-in activation can be made of these alone, so most of a model is never evaluated.
 _PLAIN_OPS = PASS_THROUGH.union(
     ("add", "sub", "mul", "div", "neg", "reciprocal", "sqrt", "sin", "cos"),
@@ -92,14 +92,14 @@ class _Search:
             site = self._site(root, grouping, region)
             if site and (best is None or _rank(site) < _rank(best)):
                 best = site
-            if site and site.match and site.match.scale == 1:
+            if site and not any(_rank(site)):
                 break
         return best
 
     def _candidates(self, root: Node) -> Iterator[tuple[Grouping, Region]]:
         result = root.outputs[0]
         formula = self.regions.formulas[result]
-        for x in self.regions.ancestry(result)[1:_POSSIBLE_XS]:
+        for x in self.regions.ancestry(result)[1:POSSIBLE_XS]:
             region = self.regions.region(formula, x)
             if region is None:
                 break
@@ -117,15 +117,13 @@ class _Search:
                     yield grouping, region
 
     def _site(self, root: Node, grouping: Grouping, region: Region) -> Site | None:
-        if not region.inputs:
-            return None
-        dtype = region.inputs[0].dtype or root.outputs[0].dtype or "float32"
-        numbers = self.regions.folded(region) if dtype in FLOATS else None
-        if numbers is None:
+        dtype = _float_dtype(root, region)
+        numbers = self.regions.folded(region) if dtype else None
+        if not dtype or numbers is None:
             return None
         curve = self.regions.curve(grouping.formula, region)
         found = fit(curve, dtype, self.activations)
-        if found is None or root.outputs[0].dtype not in (*FLOATS, None):
+        if found is None:
             return None
         site = judge(Finding(root, grouping, region, numbers, curve, found), self.regions)
         if len(site.members) > 1:
@@ -146,6 +144,19 @@ class _Search:
         self.sites[site.output] = site
         if site.verdict == "textbook":
             self.gates.discard(site.output)
+
+
+def _float_dtype(root: Node, region: Region) -> str | None:
+    """None if any of the region may be integer arithmetic, which a curve does not describe."""
+    if not region.inputs:
+        return None
+    ends = (region.inputs[0].dtype, root.outputs[0].dtype)
+    # Only these two can bring integers into a region that starts with floats.
+    inside = region.nodes if region.ops & {"fill", "where"} else ()
+    counts = (node for node in inside if "int" in (node.outputs[0].dtype or ""))
+    if not set(ends) <= {*FLOATS, None} or any(counts):
+        return None
+    return ends[0] or ends[1] or ("float32" if region.ops & _FLOAT_ONLY_OPS else None)
 
 
 def _forks(region: Region) -> bool:

@@ -40,7 +40,8 @@ class Match:
 
     `curve` is the region as the model spells it, a function of `input` that leaves out the
     multipliers and divisors. Sites of the same structure have equal curves. `broadcast` is the
-    shape of the region's constants where they may enlarge the result.
+    shape of the region's constants where they may enlarge the result. `twins` are other tensors,
+    equal to `input`, that the region reads.
     """
 
     activation: Activation
@@ -51,6 +52,7 @@ class Match:
     multipliers: tuple[Value, ...] = ()
     divisors: tuple[Value, ...] = ()
     broadcast: tuple[int, ...] | None = None
+    twins: tuple[Value, ...] = ()
 
     def scaled(self, core: Formula) -> Formula:
         return core if self.scale == 1 else Formula("mul", (core, self.scale))

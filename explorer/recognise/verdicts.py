@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
-from explorer.dtypes import FLOATS, holds
+import numpy as np
+
+from explorer.dtypes import FLOATS, epsilon, holds, round_to
 from explorer.graph import Graph, Node, Value, shape_text
 from explorer.recognise.activations import Activation
 from explorer.recognise.constants import Number, combined_shape
@@ -21,6 +23,7 @@ from explorer.recognise.sites import Match, Reason, Site
 
 # A tensor may have thousands of readers, each a site that would list all the others.
 _MOST_READERS = 16
+_MOST_ROUNDINGS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +45,13 @@ def judge(finding: Finding, regions: Regions) -> Site:
     match = Match(
         *(fit.activation, fit.alpha, x, finding.curve, fit.scale),
         *(grouping.multipliers, grouping.divisors, _broadcast(x, finding.numbers)),
+        twins=tuple(each for each in dict.fromkeys(finding.region.inputs) if each is not x),
     )
     site = Site(fit.activation.name, "textbook", finding.root, members, match)
     losses = tuple(_losses(finding, members, regions))
+    if not losses and x.dtype and (error := _own_error(match.curve, x.dtype, match.alpha)):
+        message = f"In {x.dtype}, {match.curve} loses up to {error:.3g} to its own rounding."
+        losses = (reason("lossy-arithmetic", message, members),)
     site.reasons = (*losses, *_spelling(finding, site, regions), *_entanglements(finding, members))
     if site.reasons:
         site.verdict = "approximate" if losses else "disguised"
@@ -124,6 +131,18 @@ def _losses(finding: Finding, members: Sequence[Node], regions: Regions) -> Iter
         yield reason("coarse-constant", message, nodes or members)
 
 
+@lru_cache(maxsize=4096)
+def _own_error(curve: Curve, dtype: str, alpha: float | None) -> float:
+    """Non-zero for a spelling that rounds on purpose or by accident, as (x + 1e7) - 1e7 does."""
+    x = round_to(np.linspace(-4.1, 4.3, 61) / abs(alpha or 1), dtype)
+    with np.errstate(all="ignore"):
+        exact = curve(x)
+        errors = np.abs(curve.rounded(x, dtype) - exact)
+        finite = np.isfinite(errors)
+    error, size = (np.abs(each[finite]).max(initial=0) for each in (errors, exact))
+    return float(error) if error > _MOST_ROUNDINGS * epsilon(dtype) * size else 0.0
+
+
 def _spelling(finding: Finding, site: Site, regions: Regions) -> Iterator[Reason]:
     match, members = site.match, site.members
     assert match
@@ -135,8 +154,8 @@ def _spelling(finding: Finding, site: Site, regions: Regions) -> Iterator[Reason
     if idle and all(holds(dtype, site.dtype or "float64") for dtype in filter(None, dtypes)):
         message = f"The pattern passes through {named(idle)}, which changes no more than rounding."
         yield reason("pass-through", message, idle)
-    if len(copies := dict.fromkeys(finding.region.inputs)) > 1:
-        producers = [value.producer for value in copies if value.producer]
+    if match.twins:
+        producers = [value.producer for value in (match.input, *match.twins) if value.producer]
         yield reason("duplicate-producer", f"{named(producers)} each compute x.", producers)
     factors = [f"`{value.name}`" for value in (*match.multipliers, *match.divisors)]
     factors += [] if match.scale == 1 else [f"{match.scale:.7g}"]

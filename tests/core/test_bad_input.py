@@ -56,6 +56,8 @@ def test_a_damaged_byte_opens_or_is_refused(tmp_path_factory, place, byte):
         (graph("y = Neg(x)", opset=6), "oldest supported is 7"),
         ("no such file.onnx", "no such file.onnx: No such file"),
         (case("silu").parent, "is a folder"),
+        ("~model.onnx", "No such file"),
+        (graph("y = Neg(x)").graph, "Cannot open a GraphProto"),
         (42, "Cannot open"),
     ],
 )

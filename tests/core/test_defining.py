@@ -83,6 +83,7 @@ def test_a_session_from_before_a_redefinition_does_not_mix_the_two():
         ("f", lambda x: 2 * x, "Identity", {}, "straight line"),
         ("f", softsign, "SoftSign", {}, "Did you mean Softsign"),
         ("f", softsign, "Tanh", {}, "Tanh computes something else"),
+        ("f", lambda x: np.clip(x, 0, 20), "Relu", {}, "Relu computes something else"),
         ("f", softsign, "Add", {}, "cannot be used like this"),
         ("f", softsign, "Softsign", {"attributes": {"beta": 1.0}}, "cannot be used like this"),
     ],

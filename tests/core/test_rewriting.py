@@ -207,3 +207,77 @@ def test_a_target_with_no_op_says_so():
     assert "no Mish op at opset 13" in session.apply_all().skipped["y"]
     with pytest.raises(explorer.ExplorerError, match="raises the opset to 18"):
         session.apply("y")
+
+
+@pytest.mark.parametrize("opset", [14, 18, 22])
+@pytest.mark.parametrize("target", ["onnxruntime", "onnx"])
+@pytest.mark.parametrize("source", ["x * Clip(x + 3, 0, 6) / 6", "x * Tanh(Log(1 + Exp(x)))"])
+def test_a_float64_model_that_ran_still_runs(source, target, opset):
+    model = onnx.shape_inference.infer_shapes(spell(source, "float64", opset))
+    assert_same(model, fused(model, target=target), {"x": X.astype(np.float64)})
+
+
+def test_new_node_names_do_not_collide():
+    model = onnx.shape_inference.infer_shapes(spell("a = x * Sigmoid(x); y = a * Sigmoid(a)"))
+    model.graph.node[3].name = "a"
+    assert_same(model, fused(model), {"x": X})
+
+
+@pytest.mark.parametrize(
+    ("body", "extra", "constants", "fed"),
+    [
+        ("k = DequantizeLinear(q, p)", "float p", "int8 q = {3}, float p = {0.5}", np.float32(1)),
+        ("k = Expand(c, p)", "int64[2] p", "float c = {2}, int64[2] p = {1, 4}", np.int64([2, 4])),
+    ],
+)
+def test_an_input_with_a_default_is_not_frozen(body, extra, constants, fed):
+    signature = f"(float[1,4] x, {extra}) => (float[N,4] y)"
+    model = graph(f"{body} m = Mul(x, k) s = Sigmoid(m) y = Mul(x, s)", signature, constants)
+    assert_same(model, fused(model), {"x": X[:1], "p": np.asarray(fed)})
+
+
+def test_integer_arithmetic_is_not_read_as_real():
+    body = """n = Shape(x) f = ConstantOfShape<value = int64[1] {3}>(n) h = Div(f, two)
+        k = Cast<to = 1>(h) m = Mul(x, k) s = Sigmoid(m) y = Mul(x, s)"""
+    model = graph(body, constants="int64 two = {2}")
+    assert_same(model, fused(model), {"x": X})
+
+
+def test_a_function_that_integers_call_too_is_left():
+    model = with_function(
+        "a = local.F(x) i = Cast<to = 7>(a) b = local.F(i) y = Cast<to = 1>(b)",
+        """F (x) => (y) { c = Constant<value_int = 3>() t = CastLike(c, x) six = Add(t, t)
+            zero = Sub(t, t) a = Add(x, t) g = Clip(a, zero, six)
+            m = Mul(x, g) y = Div(m, six) }""",
+    )
+    assert_same(model, fused(model), {"x": X})
+
+
+def test_a_sigmoid_wrapped_in_a_function_is_seen():
+    model = with_function("s = local.Gate(x) y = Mul(x, s)", "Gate (v) => (w) { w = Sigmoid(v) }")
+    assert ops(fused(model)) == ["QuickGelu"]
+
+
+def doubling_calls(depth):
+    header = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
+    calls = "h = local.F{0}<a: float = @a>(x) y = local.F{0}<a: float = @a>(h)"
+    levels = [f"F{n} <a> (x) => (y) {{ {calls.format(n + 1)} }}" for n in range(depth)]
+    functions = f" {header} ".join([BY_ATTRIBUTE.replace("Act", f"F{depth}"), *levels])
+    return with_function("y = local.F0<a = 2.0>(x)", functions)
+
+
+def test_an_attribute_is_followed_through_nested_calls():
+    assert [site.alpha for site in explorer.load(doubling_calls(8)).sites] == [2]
+
+
+@pytest.mark.parametrize(("depth", "cause"), [(40, "expand to more than"), (70, "calls deep")])
+def test_calls_past_the_limits_are_refused(depth, cause):
+    with pytest.raises(explorer.ExplorerError, match=cause):
+        explorer.load(doubling_calls(depth))
+
+
+def test_a_quantized_alpha_is_approximate():
+    body = """q = QuantizeLinear(c, step) k = DequantizeLinear(q, step) m = Mul(x, k)
+        t = Sigmoid(m) u = QuantizeLinear(t, step) s = DequantizeLinear(u, step) y = Mul(x, s)"""
+    (site,) = explorer.load(graph(body, constants="float c = {1.702}, float step = {0.25}")).sites
+    assert (site.verdict, site.alpha) == ("approximate", 1.75)

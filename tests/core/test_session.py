@@ -82,3 +82,14 @@ def test_substitution_shows_its_cost():
     with pytest.warns(explorer.ExplorerWarning, match=r"change by up to 0\.0203"):
         session.substitute("y", "swish")
     assert explorer.load(session.result()).sites[0].label == "QuickGELU"
+
+
+@pytest.mark.parametrize("alpha", [[1.5], "1.5", 1e40, float("nan")])
+def test_a_substitute_needs_a_real_alpha(session, alpha):
+    with pytest.raises(explorer.ExplorerError, match="number"):
+        session.substitute("a", "swish", alpha)
+
+
+def test_an_unknown_action_is_not_taken_for_another(session):
+    with pytest.raises(explorer.ExplorerError, match="Unknown action 'apply'"):
+        session.preview("a", "apply")

@@ -39,6 +39,9 @@ EQUAL = [
     ("Identity(x) * Dropout(Sigmoid(f32(x)))", "swish", 1),
     ("x * f32(Sigmoid(f64(x)))", "swish", 1),
     ("f64(x) * f64(Sigmoid(x))", "swish", 1),
+    ("x * Reshape(Sigmoid(x), Shape(x))", "swish", 1),
+    ("x / (Expand(1, Shape(x, start=0)) + Exp(-x))", "swish", 1),
+    ("x * Sigmoid(x * Gather([1, 1.5], Constant(value_int=1)))", "swish", 1.5),
     ("(-x) * (-Sigmoid(x))", "swish", 1),
     ("(2 * x) * Sigmoid(x)", "swish", 1),
     ("x * (g * Sigmoid(x))", "swish", 1),
@@ -109,6 +112,7 @@ DIFFERENT = [
     "x * HardSigmoid(x)",
     "x * Tanh(Softplus(2 * x))",
     "x * Tanh(Relu(x))",
+    "x * (Sigmoid(x) + Exp(-100 * (x - 9 - 11) ** 2))",
 ]
 
 
@@ -127,6 +131,7 @@ def test_an_equal_spelling_is_found_and_replaced(source, activation, alpha):
         decide(site)
         (actual,) = run(session.result(), inputs)
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, strict=True)
+        assert session.check().passed
 
 
 @pytest.mark.parametrize("source", DIFFERENT)
@@ -191,3 +196,20 @@ def test_the_search_can_be_limited():
     assert [site.activation for site in sites if site.verdict != "lookalike"] == ["mish"]
     with pytest.raises(explorer.ExplorerError, match="Known: swish"):
         explorer.load(model, activations=["relu"])
+
+
+def test_rounding_by_a_large_constant_is_not_fused_away():
+    (site,) = explorer.load(spell("x * Sigmoid((x + 12582912) - 12582912)")).sites
+    assert (site.verdict, site.reasons[0].code) == ("approximate", "lossy-arithmetic")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a = f32(x); y = a * f32(Sigmoid(f16(a * f32(1.702))))",
+        "a = f32(x); y = a * (Erf(a / f32(1.4142135)) + f32(1)) * f32(0.5)",
+    ],
+)
+def test_float16_that_is_widened_for_some_ops_is_judged_as_float16(source):
+    (site,) = explorer.load(spell(source, "float16")).sites
+    assert (site.verdict, site.dtype) == ("disguised", "float16")

@@ -284,6 +284,10 @@ def test_right_fusions_pass_and_wrong_alphas_fail(body, dtype, alpha, target, sp
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_each_activation_sweeps_clean_in_both_directions(name, dtype):
     start = explorer.load(spelled(SILU, dtype, 1), target="onnx")
+    if dtype == "float64" and name in ("gelu", "hardswish"):
+        with pytest.raises(explorer.ExplorerError, match="no CPU kernel"):
+            start.substitute(start.sites[0], name)
+        return
     start.substitute(start.sites[0], name)
     fused = explorer.load(start.result())
     fused.lower_all()

@@ -11,12 +11,14 @@ from onnx import GraphProto
 from explorer.errors import ExplorerError
 from explorer.formats.onnx.tensors import bodies_of
 from explorer.formats.onnx.view import OnnxGraph
-from explorer.graph import Node, Value
+from explorer.graph import Graph, Node, Value
 
 if TYPE_CHECKING:
     from explorer.formats.onnx.model import OnnxModel
 
 DEEPEST_CALLS = 64
+# Shape inference and onnxruntime expand every call, which can double the work at each level.
+MOST_EXPANDED_NODES = 5_000_000
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
 
@@ -41,7 +43,7 @@ class _Builder:
         graphs = [main, *self.functions.values()]
         for graph in graphs:
             self._fill(graph)
-        self._limit_calls()
+        self._limit_calls(graphs)
         for info in self.model.native.training_info:
             # The training step may read any tensor of the main graph.
             for name in {name for node in info.algorithm.node for name in node.input}:
@@ -161,17 +163,22 @@ class _Builder:
         for index, node in enumerate(ordered):
             node.index = index
 
-    def _limit_calls(self) -> None:
-        callees = {
-            function.id: {node.callee.id for node in function.walk() if node.callee}
-            for function in self.functions.values()
+    def _limit_calls(self, graphs: list[OnnxGraph]) -> None:
+        if not self.functions:
+            return
+        callees: dict[Graph, list[Graph]] = {
+            graph: [node.callee for node in graph.walk() if node.callee] for graph in graphs
         }
-        depths: dict[str, int] = {}
+        depths: dict[Graph, int] = {}
+        sizes: dict[Graph, int] = {}
         try:
-            for name in TopologicalSorter(callees).static_order():
-                depths[name] = 1 + max((depths[callee] for callee in callees[name]), default=0)
+            for graph in TopologicalSorter(callees).static_order():
+                depths[graph] = max((1 + depths[each] for each in callees[graph]), default=0)
+                sizes[graph] = len(graph.nodes) + sum(sizes[each] for each in callees[graph])
         except CycleError as error:
-            cycle = " -> ".join(error.args[1])
+            cycle = " -> ".join(graph.id for graph in error.args[1])
             raise self._fault(f"its functions call each other in a cycle: {cycle}.") from error
-        if max(depths.values(), default=0) > DEEPEST_CALLS:
+        if max(depths.values()) > DEEPEST_CALLS:
             raise self._fault(f"its functions nest more than {DEEPEST_CALLS} calls deep.")
+        if max(sizes.values()) > MOST_EXPANDED_NODES:
+            raise self._fault(f"its calls expand to more than {MOST_EXPANDED_NODES:,} nodes.")

@@ -124,13 +124,12 @@ class Builder:
             if value and not isinstance(value, NewValue):
                 self._require_visible(value)
         output = self._fresh(f"{root.outputs[0].name}__{op_type}")
-        named = root.id == root.native.name
-        name = self._fresh(f"{root.id}__{op_type}") if named else output
+        name = self._fresh(f"{root.id}__{op_type}") if root.id == root.native.name else None
         names = [value.name if value else "" for value in inputs]
         native = helper.make_node(
             op_type, names, [output], name, None, domain or None, **attributes
         )
-        node_id = name if named else root.graph.qualify(name)
+        node_id = name or root.graph.qualify(f"{op_type}:{output}")
         node = Node(node_id, op_type, root.graph, root.index, native, domain)
         node.inputs = tuple(filter(None, inputs))
         self._nodes.append(node)

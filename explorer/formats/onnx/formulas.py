@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
+from explorer.dtypes import FLOATS
 from explorer.errors import ExplorerError
 from explorer.formats.onnx.tensors import dtype_name, read_tensor
-from explorer.graph import Formula, Node, Operand, Value
-from explorer.recognise.activations import QUICK_GELU_ALPHA
+from explorer.graph import Formula, Graph, Node, Operand, Value
+from explorer.recognise.activations import ACTIVATIONS, QUICK_GELU_ALPHA
 from explorer.recognise.primitives import REARRANGE
 
 if TYPE_CHECKING:
@@ -74,9 +76,10 @@ class _Op:
         value = self.optional(place)
         if value is None:
             return default
-        if value.constant is None or value.constant.uniform is None:
+        constant = value.constant
+        if constant is None or constant.overridable or constant.uniform is None:
             raise _UnknownError
-        return value.constant.uniform
+        return constant.uniform
 
 
 def _f(op: str, *args: Operand) -> Formula:
@@ -106,12 +109,15 @@ def _elu(x: Value, alpha: float, divisor: float = 1.0) -> Formula:
 def _shape_source(shape: Value) -> Value | None:
     """The tensor whose whole shape this is."""
     node = shape.producer
-    is_shape = node and node.op == "Shape" and not node.domain and not node.native.attribute
-    return node.inputs[0] if node and is_shape and node.inputs else None
+    if not node or node.op != "Shape" or node.domain or not node.inputs:
+        return None
+    return node.inputs[0] if node.attributes in ({}, {"start": 0}) else None
 
 
 def _constant_of_shape(op: _Op) -> Formula:
     tensor = op.get("value")
+    if tensor is not None and not (isinstance(tensor, TensorProto) and math.prod(tensor.dims) == 1):
+        raise _UnknownError
     model = op.graph.model
     number = float(read_tensor(tensor, model.folder, model.path).flat[0]) if tensor else 0.0
     like = _shape_source(op[0])
@@ -126,8 +132,8 @@ def _expand(op: _Op) -> Formula:
 def _dequantize(op: _Op) -> Formula | None:
     source = op[0].producer
     if op[0].constant:
-        centred = _f("sub", op[0], op.number(2, 0.0))
-        return _f("mul", centred, op.number(1, 1.0)) if op[0].constant.size == 1 else None
+        centred = _f("sub", op[0], op.optional(2) or 0.0)
+        return _f("mul", centred, op[1]) if op[0].constant.size == 1 else None
     if not source or source.op != "QuantizeLinear" or source.graph is not op.graph:
         return None
     quantize, stored = _Op(source, op.graph), op[0].dtype or "uint8"
@@ -151,6 +157,43 @@ def _dropout(op: _Op) -> Formula | None:
 
 def _rearrange(op: _Op) -> Formula:
     return _f(REARRANGE, op.node.inputs[0])
+
+
+def _reshape(op: _Op) -> Formula:
+    # Shapes cost an inference, so they are asked for only beside a sigmoid.
+    result = op.node.outputs[0]
+    if any(each and each.op == "Sigmoid" for each in (op[0].producer, *result.consumers)):
+        shape = result.type.shape
+        if shape is not None and None not in shape and shape == op[0].type.shape:
+            return _f("identity", op[0])
+    return _rearrange(op)
+
+
+def _gather(op: _Op) -> Formula:
+    table, index = op[0].constant, op[1].constant
+    if table and index and len(table.shape) == index.size == 1 and not table.overridable:
+        place = int(op.number(1, 0))
+        if -table.size <= place < table.size and table.dtype in FLOATS:
+            return _f(REARRANGE, float(table.read()[place]))
+    return _rearrange(op)
+
+
+def _call(node: Node, function: Graph) -> Formula | None:
+    """For a function that wraps one op, as an exported nn.Sigmoid does."""
+    if len(function.nodes) != 1 or tuple(function.outputs) != function.nodes[0].outputs:
+        return None
+    inner = function.formula_of(function.nodes[0])
+    if inner is None or inner.op in ACTIVATIONS or len(node.inputs) != len(function.inputs):
+        return None
+    arguments = dict(zip(function.inputs, node.inputs, strict=True))
+
+    def bound(formula: Formula) -> Formula:
+        args = (bound(a) if isinstance(a, Formula) else a for a in formula.args)
+        return replace(
+            formula, args=tuple(arguments[a] if isinstance(a, Value) else a for a in args)
+        )
+
+    return bound(inner)
 
 
 _Rule = Callable[[_Op], Formula | None]
@@ -181,8 +224,9 @@ _STANDARD: dict[str, _Rule] = {
     "DequantizeLinear": _dequantize,
     "ConstantOfShape": _constant_of_shape,
     "Expand": _expand,
-    **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose"), _rearrange),
-    **dict.fromkeys(("Tile", "Gather", "Slice"), _rearrange),
+    "Reshape": _reshape,
+    "Gather": _gather,
+    **dict.fromkeys(("Squeeze", "Unsqueeze", "Flatten", "Transpose", "Tile", "Slice"), _rearrange),
 }
 
 _CONTRIB: dict[str, _Rule] = {
@@ -200,8 +244,13 @@ _MOST_INPUTS = 16
 
 
 def formula_of(node: Node, graph: OnnxGraph) -> Formula | None:
-    if not 0 < len(node.inputs) <= _MOST_INPUTS or len(node.outputs) != 1 or node.callee:
+    if not 0 < len(node.inputs) <= _MOST_INPUTS or not node.outputs:
         return None
+    # A Dropout may name a mask that nothing reads.
+    if len(node.outputs) > 1 and any(v.consumers or v.is_output for v in node.outputs[1:]):
+        return None
+    if node.callee:
+        return _call(node, node.callee)
     if node.op in DIRECT and not node.domain:
         primitive, count = DIRECT[node.op]
         return Formula(primitive, node.inputs) if len(node.inputs) == count else None

@@ -61,7 +61,7 @@ class _Part:
         self.graph: OnnxGraph = site.graph
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        self._input = site.match.input
+        self._inputs = {site.match.input, *site.match.twins}
         self._last = edit.nodes[-1] if edit else site.root
         self._factors = Counter((*site.match.multipliers, *site.match.divisors))
         self._names: dict[Value, str] = {}
@@ -76,7 +76,7 @@ class _Part:
         return self._names[value]
 
     def _define(self, value: Value, in_product: bool, depth: int) -> str:
-        if _are_twins(value, self._input, 0):
+        if value in self._inputs:
             return "x"
         if (constant := value.constant) and constant.uniform is not None:
             return self._constant(np.array(constant.uniform).astype(_runnable(constant.dtype)))
@@ -96,7 +96,7 @@ class _Part:
     def _only_moves_elements(self, node: Node) -> bool:
         is_new = node is self._last or isinstance(node.outputs[0], NewValue)
         formula = None if is_new else node.graph.formula_of(node)
-        return node.op == "Expand" or bool(formula and formula.op == REARRANGE)
+        return node.op in ("Expand", "Reshape") or bool(formula and formula.op == REARRANGE)
 
     def _copy(self, node: Node, inputs: list[str]) -> str:
         assert isinstance(node.graph, OnnxGraph)
@@ -117,22 +117,3 @@ class _Part:
     def _constant(self, number: Array) -> str:
         self.constants.append(numpy_helper.from_array(number, f"c{len(self.constants)}"))
         return self.constants[-1].name
-
-
-def _are_twins(one: Value, other: Value, depth: int) -> bool:
-    """Whether both are the same computation of the same tensors, as a duplicated producer is."""
-    if one is other:
-        return True
-    if isinstance(one, NewValue) or depth > _DEEPEST:
-        return False
-    if one.constant and other.constant:
-        return one.constant.equals(other.constant)
-    left, right = one.producer, other.producer
-    if not left or not right or left.op != right.op or len(left.inputs) != len(right.inputs):
-        return False
-    fingerprint = left.graph.fingerprint_of(left)
-    if fingerprint is None or fingerprint != right.graph.fingerprint_of(right):
-        return False
-    return left.outputs.index(one) == right.outputs.index(other) and all(
-        _are_twins(a, b, depth + 1) for a, b in zip(left.inputs, right.inputs, strict=True)
-    )

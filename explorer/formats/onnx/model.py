@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from onnx import ModelProto
 
 from explorer.dtypes import round_to
+from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.base import InputSpec, Model, Runner, SiteKernels
 from explorer.formats.onnx import emitting
 from explorer.formats.onnx.building import build_graphs
@@ -17,6 +19,7 @@ from explorer.formats.onnx.targets import CONTRIB
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Formula, Node
 from explorer.patch import Edit, Patch
+from explorer.recognise.curve import Curve
 from explorer.recognise.sites import Site
 
 
@@ -35,6 +38,7 @@ class OnnxModel(Model):
         standard = (each.version for each in proto.opset_import if each.domain in ("", "ai.onnx"))
         self.opset: int | None = next(standard, None)
         self._obstacles: dict[int, str | None] = {}
+        self._kernel_gaps: dict[Hashable, str | None] = {}
 
     @cached_property
     def graphs(self) -> Sequence[OnnxGraph]:  # type: ignore[override]
@@ -71,7 +75,25 @@ class OnnxModel(Model):
         return lowering(self, site)
 
     def edit(self, site: Site, formula: Formula, target: str) -> Edit:
-        return emitting.edit(self, site, formula, target)
+        edit = emitting.edit(self, site, formula, target)
+        # onnxruntime has every float32 kernel, and widens float16; its float64 ones have gaps.
+        if site.match and "float64" in (site.dtype, site.output.dtype):
+            kind = site.match.curve, Curve.of(formula), site.graph.kind, target
+            if kind not in self._kernel_gaps:
+                self._kernel_gaps[kind] = self._kernel_gap(site, edit)
+            if gap := self._kernel_gaps[kind]:
+                raise ExplorerError(f"{site.id}: in float64 it would no longer run: {gap}")
+        return edit
+
+    def _kernel_gap(self, site: Site, edit: Edit) -> str | None:
+        """Why the edit would not run, where the original does."""
+        kernels, x = self.kernels(site, edit), np.zeros(1, site.dtype)
+        for kernel in (kernels.before, kernels.after):
+            try:
+                kernel(x)
+            except CannotRunError as error:
+                return str(error).rpartition(": ")[2] if kernel is kernels.after else None
+        return None
 
     def patched(self, patch: Patch) -> OnnxModel:
         return OnnxModel(patched_proto(self, patch), self.name, self.path)

@@ -9,11 +9,11 @@ from math import prod
 from typing import TYPE_CHECKING
 
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, defs, helper
+from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, ValueInfoProto, defs, helper
 
 from explorer.formats.onnx.targets import CONTRIB
 from explorer.formats.onnx.tensors import all_nodes, bodies_of, dtype_code, dtype_name, is_external
-from explorer.graph import Dim, TensorType, Value
+from explorer.graph import Dim, Graph, TensorType, Value
 
 if TYPE_CHECKING:
     from explorer.formats.onnx.view import OnnxGraph
@@ -143,7 +143,7 @@ def _same_type_inputs(domain: str, op: str) -> tuple[int, ...]:
 
 def _without_weights(graph: OnnxGraph) -> ModelProto:
     source, native = graph.model.native, graph.native
-    light = ModelProto(ir_version=max(source.ir_version, 4), functions=source.functions)
+    light = ModelProto(ir_version=max(source.ir_version, 4), functions=_called(graph))
     own_imports = () if isinstance(native, GraphProto) else native.opset_import
     imports = {each.domain: each for each in chain(source.opset_import, own_imports)}
     light.opset_import.extend(imports.values())
@@ -160,9 +160,23 @@ def _without_weights(graph: OnnxGraph) -> ModelProto:
     return light
 
 
+def _called(graph: OnnxGraph) -> list[FunctionProto]:
+    """The functions that the graph reaches, which for a function is seldom all of them."""
+    found: dict[Graph, None] = {}
+    pending: list[Graph] = [graph] if graph.model.native.functions else []
+    while pending:
+        fresh = {node.callee: None for node in pending.pop().walk() if node.callee}
+        pending += (callee for callee in fresh if callee not in found)
+        found |= fresh
+    return [callee.native for callee in found]  # type: ignore[attr-defined]
+
+
 def _add_initializers(graph: OnnxGraph, light: GraphProto) -> None:
     inputs = {value.name for value in graph.inputs}
     for name, tensor in graph.initializers.items():
+        # What a caller may feed must not decide a shape.
+        if name in inputs and graph.model.native.ir_version >= 4:
+            continue
         dense = isinstance(tensor, TensorProto)
         stored = tensor if isinstance(tensor, TensorProto) else tensor.values
         if dense and prod(tensor.dims) <= _LONGEST_READ and not is_external(stored):

@@ -55,6 +55,7 @@ class OnnxGraph(Graph):
         if isinstance(native, GraphProto):
             self.initializers |= {tensor.name: tensor for tensor in native.initializer}
             self.initializers |= {each.values.name: each for each in native.sparse_initializer}
+        self._attributes: dict[str, AttributeProto | None] = {}
         self._constants: dict[Value, Constant | None] = {}
 
     @cached_property
@@ -101,15 +102,20 @@ class OnnxGraph(Graph):
 
     def resolve(self, attribute: AttributeProto) -> AttributeProto | None:
         """Follow a reference to the function's attribute, if every caller gives it one value."""
-        name, function = attribute.ref_attr_name, self.top
+        name, known = attribute.ref_attr_name, self.top._attributes
         if not name:
             return attribute
-        if not isinstance(function.native, FunctionProto):
+        if name not in known:
+            known[name] = self.top._given_attribute(name)
+        return known[name]
+
+    def _given_attribute(self, name: str) -> AttributeProto | None:
+        if not isinstance(self.native, FunctionProto):
             return None
         given = []
-        for call in function.callers:
+        for call in self.callers:
             assert isinstance(call.graph, OnnxGraph)
-            offered = (*call.native.attribute, *function.native.attribute_proto)
+            offered = (*call.native.attribute, *self.native.attribute_proto)
             found = next((each for each in offered if each.name == name), None)
             given.append(call.graph.resolve(found) if found else None)
         return given[0] if given and all(each == given[0] for each in given) else None
