@@ -23,6 +23,7 @@ GUESSES = {
     "never": "No: it is another function",
 }
 _POSITION = re.compile(r"\(line: (\d+) column: \d+\)\]\s*Error context:.*\n")
+_NOISE = re.compile(r"^the ONNX text: |\[\w+Error\]|Inference error\(s\):|==> Context.*", re.DOTALL)
 
 
 class TextError(ExplorerError):
@@ -57,7 +58,7 @@ def open_text(text: str) -> Session:
         if at := _POSITION.search(message):
             line = min(int(at[1]), text.rstrip().count("\n") + 1)
             raise TextError(message[at.end() :], line) from error
-        cause = message.partition("==> Context")[0].removeprefix("the ONNX text: ")
+        cause = _NOISE.sub("", message)
         raise TextError(" ".join(cause.split())) from error
 
 

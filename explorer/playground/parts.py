@@ -107,4 +107,10 @@ def _curve(site: Site) -> Markup:
     if curve is None:
         return note("No curve: the result does not follow from one number x.")
     curves = {"this graph": curve(_X), "SiLU": ACTIVATIONS["swish"].function(_X, 1.0)}
-    return join(tag("div.fx-formula", str(curve)), line_plot(_X, curves, x_label="", height=120))
+    outside = (*site.match.multipliers, *site.match.divisors) if site.match else ()
+    names = ", ".join(f"`{value.name}`" for value in outside)
+    return join(
+        tag("div.fx-formula", site.formula),
+        line_plot(_X, curves, x_label="", height=120),
+        bool(outside) and note(f"Drawn without the outer factor {names}."),
+    )

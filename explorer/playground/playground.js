@@ -57,7 +57,8 @@ function render({ model, el }) {
 
   const error = Object.assign(slot("error"), { role: "alert" });
   const source = make("div.fx-play-source", {}, make("div.fx-play-editor", {}, numbers, editor), error);
-  const bar = make("div.fx-play-bar", {}, ...(gallery.length ? [picker] : []), slot("story"));
+  const menu = make("label", {}, make("span", {}, "Gallery"), picker);
+  const bar = make("div.fx-play-bar", {}, ...(gallery.length ? [menu] : []), slot("story"));
   const body = make("div.fx-play-body", {}, source, slot("graph"));
   const root = make("div.fx.fx-play", { tabIndex: -1 }, bar, body, slot("report"));
   root.onclick = ({ target }) => target.dataset.guess && send("guess", target.dataset.guess);

@@ -66,6 +66,11 @@ def test_report_says_what_fusing_keeps():
     assert "replaces Mul with QuickGelu, and keeps Sigmoid." in Playground("shared_gate")._report
 
 
+def test_curve_says_what_it_leaves_out():
+    assert "without the outer factor up." in words(Playground("gated_value")._report)
+    assert "outer factor" not in Playground("silu")._report
+
+
 def test_an_edit_changes_the_findings_and_drops_the_story():
     playground = Playground("quick_gelu")
     playground.text = playground.text.replace("1.702", "1.5")
