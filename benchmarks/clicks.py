@@ -20,6 +20,7 @@ from tests.browser.lab import chromium, jupyterlab
 
 BUDGET_MILLISECONDS = 100
 ROUNDS = 40
+ROWS_IN_SIGHT = 16
 PAUSES = cycle((30, 120, 230, 60, 300))
 
 ON_CLICK = """() => {
@@ -55,7 +56,9 @@ def main():
         cell.locator(".fx-plot").wait_for()
         others = cell.locator(".fx-site[aria-selected=false]:has(.s-textbook)")
         for turn in range(ROUNDS):
-            times["select"].append(click(page, others.nth(turn * 7 % others.count())))
+            times["select"].append(
+                click(page, others.nth(turn * 7 % min(others.count(), ROWS_IN_SIGHT)))
+            )
             for name in ("Apply", "Reject", "Undo", "Undo"):
                 control = cell.get_by_role("button", name=name, exact=True)
                 times[name.lower()].append(click(page, control))

@@ -13,6 +13,7 @@ from explorer.recognise.sites import Site
 
 # A structure is odd if at most one in this many of a place's sites has it, or just one site.
 _RARITY = 10
+_FEWEST_PEERS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Family:
 
     @property
     def title(self) -> str:
-        where = f" in {self.place}" if self.place else ""
+        where = f" in {self.place}" if self.place.strip("….*") else ""
         return f"{len(self.sites):,} × {self.sites[0].label}{where}"
 
 
@@ -63,7 +64,7 @@ def group_sites(sites: Sequence[Site]) -> tuple[list[Family], dict[Site, str]]:
         for site in family.sites:
             peers, count, total = usual[places[site]]
             is_rare = counts[places[site]][family] <= max(1, total // _RARITY)
-            if family is not peers and is_rare and 2 * count > total:
+            if family is not peers and is_rare and count >= _FEWEST_PEERS and 2 * count > total:
                 odd[site] = _difference(site, peers.sites[0], count)
     return families, odd
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from heapq import heappop, heappush
+from itertools import chain, count, islice, product
 
 from explorer.drawing.atlas import Atlas, lift
 from explorer.graph import Graph, Node
@@ -15,6 +15,10 @@ MOST_NODES = 120
 _FIRST_NODES = 14
 _FOLLOWED_NODES = 6
 _NEIGHBOURS_PER_SIDE = 6
+_STEPS_PER_TURN = 3
+_LONGEST_EDGE = 30
+
+Side = Callable[[Node], Iterator[Node]]
 
 
 @dataclass(frozen=True)
@@ -49,16 +53,16 @@ def around(atlas: Atlas, seeds: Sequence[Node], fold_shapes: bool = True) -> Vie
 def widened(atlas: Atlas, view: View) -> View:
     if view.nodes is None:
         return view
-    count = len(view.nodes) + max(_FIRST_NODES, len(view.nodes) // 2)
-    return replace(view, nodes=nearest(atlas, view.nodes, count, view.fold_shapes))
+    size = len(view.nodes) + max(_FIRST_NODES, len(view.nodes) // 2)
+    return replace(view, nodes=nearest(atlas, view.nodes, size, view.fold_shapes))
 
 
 def followed(atlas: Atlas, view: View, targets: Sequence[Node]) -> View:
     """With the far end of an edge added. A full view gives up what was wanted longest ago."""
     if view.nodes is None or targets[0].graph is not view.graph:
         return around(atlas, targets, view.fold_shapes)
-    count = len(targets) + _FOLLOWED_NODES
-    added = nearest(atlas, targets, count, view.fold_shapes, avoiding=view.nodes)
+    size = len(targets) + _FOLLOWED_NODES
+    added = nearest(atlas, targets, size, view.fold_shapes, avoiding=view.nodes)
     touched = {other for node in targets for other in chain(_producers(node), _readers(node))}
     near_end = [node for node in view.nodes if node in touched][:_NEIGHBOURS_PER_SIDE]
     return replace(view, nodes=tuple(dict.fromkeys([*added, *near_end, *view.nodes]))[:MOST_NODES])
@@ -77,27 +81,38 @@ def refolded(atlas: Atlas, view: View, fold_shapes: bool) -> View:
 def nearest(
     atlas: Atlas,
     seeds: Sequence[Node],
-    count: int,
+    size: int,
     fold_shapes: bool,
     avoiding: Iterable[Node] = (),
 ) -> tuple[Node, ...]:
-    """About `count` nodes, breadth first from the seeds. A site comes whole."""
+    """About `size` nodes, the closest to the seeds first. A site comes whole.
+
+    An edge is as long as the stretch of the model that it skips, and turning round costs extra.
+    Otherwise residual connections would bring in far blocks before the rest of the seeds' own.
+    """
     found = dict.fromkeys(seeds)
     seen = {*seeds, *avoiding}
-    queue = deque(seeds)
+    order = count()
+    queue: list[tuple[int, int, Side, Node]] = []
 
     def is_new(node: Node) -> bool:
         return node not in seen and not atlas.is_folded(node, fold_shapes)
 
-    while queue and len(found) < count:
-        node = queue.popleft()
-        sides = (_producers(node), _readers(node))
-        for other in chain(*(islice(filter(is_new, side), _NEIGHBOURS_PER_SIDE) for side in sides)):
-            site = atlas.site_of.get(other)
-            added = [each for each in (site.members if site else (other,)) if each not in seen]
-            found.update(dict.fromkeys(added))
-            seen.update(added)
-            queue.extend(added)
+    def look_from(nodes: Sequence[Node], distance: int, heading: Side | None) -> None:
+        for node, side in product(nodes, (_producers, _readers)):
+            start = distance + (0 if heading in (None, side) else _STEPS_PER_TURN)
+            for other in islice(filter(is_new, side(node)), _NEIGHBOURS_PER_SIDE):
+                length = min(abs(other.index - node.index), _LONGEST_EDGE)
+                heappush(queue, (start + length, next(order), side, other))
+
+    look_from(seeds, 0, None)
+    while queue and len(found) < size:
+        distance, _, heading, node = heappop(queue)
+        site = atlas.site_of.get(node)
+        added = [each for each in (site.members if site else (node,)) if each not in seen]
+        found.update(dict.fromkeys(added))
+        seen.update(added)
+        look_from(added, distance, heading)
     return tuple(found)[:MOST_NODES]
 
 

@@ -69,6 +69,15 @@ def test_the_whole_job_by_clicking(notebook):
     expect(widget.get_by_role("button", name="Cancel")).to_be_focused()
 
 
+def test_a_click_that_also_ends_typing_is_not_lost(notebook):
+    widget = show(notebook, layers([1.702]))
+    press(widget, "Apply")
+    widget.get_by_role("tab", name="Results").click()
+    widget.get_by_label("Inputs").fill("absent.npz")
+    widget.get_by_role("button", name="Run check").click(delay=500)
+    expect(widget.locator(".fx-status")).to_contain_text("absent.npz")
+
+
 def test_keys_reach_only_their_own_widget(notebook):
     first, second = (show(notebook, layers([1.702] * 4), name) for name in ("w", "v"))
     cells = notebook.page.locator(".jp-Cell").count()

@@ -17,6 +17,13 @@ def test_it_opens_on_the_first_site_and_a_small_model_is_whole():
     assert len(titles(large)) < 30
 
 
+def test_residual_edges_do_not_pull_in_far_blocks():
+    boxes = example("efficientnet.onnx").picture().scene.boxes
+    assert not [
+        key for key in boxes if key.startswith(("n:/blocks/blocks.2", "n:/blocks/blocks.3"))
+    ]
+
+
 def test_follow_widen_and_back():
     widget = explorer.explore(layers([1.702] * 100))
     first = titles(widget)

@@ -67,7 +67,7 @@ def _timing(space: Workspace, site: Site | None) -> Markup | None:
 
 def python_panel(space: Workspace) -> Markup:
     return join(
-        note("These lines repeat the decisions, after a kernel restart too."),
+        note("With `session = widget.session`, these lines repeat the decisions."),
         tag("pre.fx-copied", space.session.to_python()),
         row(button("Copy", "copy"), button("Save as JSON", "ask_decisions")),
     )

@@ -12,6 +12,7 @@ class View {
   #name = Math.random().toString(36).slice(2);
   #sent = 0;
   #timer = null;
+  #held = null;
 
   constructor(model) {
     this.model = model;
@@ -62,7 +63,7 @@ class View {
       followers.forEach((each) => each.setPlace(JSON.parse(this.model.get("_place"))));
     };
     this.#watch("place", place);
-    this.model.on("change:_answered", place);
+    this.#watch("answered", place);
   }
 
   #graph(sites) {
@@ -83,7 +84,7 @@ class View {
   }
 
   #watch(part, show) {
-    const update = () => show(this.model.get(`_${part}`));
+    const update = () => (this.#held ? this.#held.add(update) : show(this.model.get(`_${part}`)));
     this.model.on(`change:_${part}`, update);
     update();
   }
@@ -116,6 +117,23 @@ class View {
     }
   }
 
+  // A control that is redrawn between press and release gets no click, so answers wait for that.
+  #holdUntilRelease() {
+    this.#held ??= new Set();
+    const released = new AbortController();
+    const catchUp = () => {
+      const updates = this.#held ?? [];
+      this.#held = null;
+      updates.forEach((update) => update());
+    };
+    for (const type of ["pointerup", "pointercancel", "blur"]) {
+      window.addEventListener(type, () => {
+        released.abort();
+        setTimeout(catchUp);
+      }, { signal: released.signal });
+    }
+  }
+
   #isWaiting() {
     const [name, count] = this.model.get("_answered").split(":");
     return name === this.#name && Number(count) < this.#sent;
@@ -130,6 +148,9 @@ class View {
   #listen() {
     const { root } = this;
     const commandOf = (element) => JSON.parse(element.dataset.do);
+    root.addEventListener("pointerdown", ({ button, target }) => {
+      if (!button && target.closest("button, svg [data-do]")) this.#holdUntilRelease();
+    });
     root.addEventListener("click", ({ target }) => {
       const control = target.closest("[data-do]");
       if (!control || control.matches("form, select, input")) return;
