@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import ceil, prod, sqrt
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -131,7 +132,9 @@ def measure_site(
     _require_real(kernels, site.id)
     progress("Finding the site's real activations", 0.0)
     x, shape, notes = _activations(model, site, inputs)
-    before, after = interleave(partial(kernels.before, x), partial(kernels.after, x), progress)
+    own = partial(_seconds, kernels.before), partial(_seconds, kernels.after)
+    first, second = kernels.timers or own
+    before, after = _in_turns(partial(first, x), partial(second, x), progress)
     patch = Patch([*draft.edits.values(), edit])
     if kept := [f"`{node.id}`" for node in site.members if patch.current(node) == (node,)]:
         notes.append(f"{', '.join(kept)} must stay for other readers, and is not timed after.")
@@ -147,7 +150,9 @@ def _measure_whole(old: Model, new: Model, inputs: Inputs, progress: Progress) -
     progress("Preparing the changed model", 0.1)
     second = new.runner()
     feed.run(first)
-    before, after = interleave(partial(feed.run, first), partial(feed.run, second), progress)
+    assert feed.arrays is not None
+    one, other = (each.timer or partial(_seconds, each.run) for each in (first, second))
+    before, after = _in_turns(partial(one, feed.arrays), partial(other, feed.arrays), progress)
     return Timing(old.name, first.engine, before, after, (f"With {feed}.", _OPTIMIZER_NOTE))
 
 
@@ -190,9 +195,17 @@ def interleave(
     before: Callable[[], object], after: Callable[[], object], progress: Progress = no_progress
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Seconds per call of each, from rounds in which they take turns to go first."""
-    for work in (before, after):
-        work()
-    once = max(_seconds(before, 1), _seconds(after, 1), 1e-7)
+    first, second = (partial(_seconds, lambda work: work(), each) for each in (before, after))
+    return _in_turns(first, second, progress)
+
+
+def _in_turns(
+    before: Callable[[int], float], after: Callable[[int], float], progress: Progress
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each takes a number of calls to make, and gives the seconds per call."""
+    for timer in (before, after):
+        timer(1)
+    once = max(before(1), after(1), 1e-7)
     calls = ceil(_SHORTEST_BATCH / once)
     times: tuple[list[float], list[float]] = [], []
     turns = [(before, times[0]), (after, times[1])]
@@ -205,17 +218,17 @@ def interleave(
         if tenths > reported:
             reported = tenths
             progress("Timing", 0.2 + 0.08 * tenths)
-        for work, record in turns:
-            record.append(_seconds(work, calls))
+        for timer, record in turns:
+            record.append(timer(calls))
         turns.reverse()
     progress("Done", 1.0)
     return tuple(times[0]), tuple(times[1])
 
 
-def _seconds(work: Callable[[], object], calls: int) -> float:
+def _seconds(work: Callable[[Any], object], given: object, calls: int) -> float:
     start = perf_counter()
     for _ in range(calls):
-        work()
+        work(given)
     return (perf_counter() - start) / calls
 
 

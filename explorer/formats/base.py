@@ -37,24 +37,28 @@ class Runner:
 
     `run` returns the outputs by name and the probes that could be reached by `Value.id`. It
     raises CannotRunError. A `stand_in` is not the format's real runtime, so its speed says nothing.
+    `timer(inputs, calls)` gives seconds per call, where timing `run` would time a pipe too.
     """
 
     engine: str
     run: Callable[[Mapping[str, Array]], dict[str, Array]]
     stand_in: bool = False
+    timer: Callable[[Mapping[str, Array], int], float] | None = None
 
 
 @dataclass(frozen=True)
 class SiteKernels:
     """A site alone, before and after an edit, executed on a 1-D array of the site's dtype.
 
-    Both leave out the site's multipliers, divisors and broadcast, as `Match.curve` does.
+    Both leave out the site's multipliers, divisors and broadcast, as `Match.curve` does. `timers`
+    are as `Runner.timer`, for `before` and `after`.
     """
 
     engine: str
     before: Callable[[Array], Array]
     after: Callable[[Array], Array]
     stand_in: bool = False
+    timers: tuple[Callable[[Array, int], float], Callable[[Array, int], float]] | None = None
 
 
 class Model(ABC):
