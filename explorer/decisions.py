@@ -30,6 +30,9 @@ class Outcome:
 
     @property
     def summary(self) -> str:
+        return "; ".join(self._parts()) + "."
+
+    def _parts(self) -> list[str]:
         done = f"{self.action.capitalize()} {counted(len(self.sites), 'site')}"
         causes: dict[str, list[str]] = {}
         for site_id, cause in self.skipped.items():
@@ -38,10 +41,11 @@ class Outcome:
             f"skipped {ids[0] if len(ids) == 1 else len(ids)}: {cause}"
             for cause, ids in causes.items()
         ]
-        return "; ".join([done, *skips]) + "."
+        return [done, *skips]
 
     def __repr__(self) -> str:
-        return "\n".join(map(printable, [self.summary, *self.notes]))
+        lines = ";\n  ".join(map(printable, self._parts())) + "."
+        return "\n".join([lines, *map(printable, self.notes)])
 
 
 class History:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -47,7 +47,19 @@ def fit(curve: Curve, dtype: str, activations: tuple[Activation, ...]) -> Fit | 
                 for trial in near:
                     if found := trial.attempt(dtype, free_scale, allowance):
                         return found
-    return None
+    return _without_bend(curve, dtype, activations)
+
+
+def _without_bend(curve: Curve, dtype: str, activations: tuple[Activation, ...]) -> Fit | None:
+    """An alpha of 0, or a huge one, leaves no bend to measure. It may be the only constant."""
+    numbers = [step.number for step in curve.steps if step.op == NUMBER]
+    if len(numbers) != 1 or not math.isfinite(alpha := numbers[0]):
+        return None
+    if _LADDER[1] < abs(alpha) < _LADDER[-2]:
+        return None
+    families = (row for row in activations if row.solve_alpha)
+    equal = (row for row in families if equal_everywhere(curve, partial(row, alpha=alpha), dtype))
+    return next((Fit(row, alpha, 1.0) for row in equal), None)
 
 
 class _Trial:

@@ -155,7 +155,7 @@ class Site:
     def _repr_html_(self) -> str:
         facts = {
             "activation": self.label,
-            "alpha": self.alpha and f"{self.alpha:.7g}",
+            "alpha": "" if self.alpha is None else f"{self.alpha:.7g}",
             "computes": self.formula,
             "verdict": self.verdict,
             "decision": self.decision,

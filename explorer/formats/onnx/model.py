@@ -15,6 +15,7 @@ from explorer.formats.base import InputSpec, Model, Runner, SiteKernels
 from explorer.formats.onnx import emitting
 from explorer.formats.onnx.building import build_graphs
 from explorer.formats.onnx.patching import patched_proto
+from explorer.formats.onnx.stamps import Stamps
 from explorer.formats.onnx.targets import CONTRIB
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Formula, Node
@@ -30,10 +31,13 @@ class OnnxModel(Model):
     targets = ("onnxruntime", "onnx")
     default_backend = "onnxruntime"
 
-    def __init__(self, proto: ModelProto, name: str, path: Path | None = None) -> None:
+    def __init__(
+        self, proto: ModelProto, name: str, path: Path | None = None, stamps: Stamps | None = None
+    ) -> None:
         self.native: ModelProto = proto
         self.name = name
         self.path = path
+        self.stamps: Stamps = stamps or {}
         self.folder = path.parent if path else None
         standard = (each.version for each in proto.opset_import if each.domain in ("", "ai.onnx"))
         self.opset: int | None = next(standard, None)
@@ -96,7 +100,7 @@ class OnnxModel(Model):
         return None
 
     def patched(self, patch: Patch) -> OnnxModel:
-        return OnnxModel(patched_proto(self, patch), self.name, self.path)
+        return OnnxModel(patched_proto(self, patch), self.name, self.path, self.stamps)
 
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         from explorer.formats.onnx.saving import save

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from explorer.errors import ExplorerError, file_errors
 from explorer.formats.onnx.model import OnnxModel
+from explorer.formats.onnx.stamps import stamps_of
 from explorer.formats.onnx.tensors import external_entry, external_file, is_external
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
@@ -41,8 +42,8 @@ def read(source: Path | str | onnx.ModelProto) -> OnnxModel:
         )
     if path:
         external = filter(is_external, proto.graph.initializer)
-        for tensor in {external_entry(each, "location"): each for each in external}.values():
-            external_file(tensor, path.parent, path)
+        tensors = {external_entry(each, "location"): each for each in external}.values()
+        model.stamps = stamps_of([external_file(each, path.parent, path) for each in tensors])
     return model
 
 
