@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from explorer.display import counted
+from explorer.display import counted, printable
 from explorer.drawing import labels
 from explorer.drawing.atlas import Atlas, inner_graphs, lift, stored
 from explorer.drawing.markup import Command, shorten
@@ -18,6 +18,7 @@ from explorer.patch import Patch
 from explorer.recognise.sites import Site
 
 _MOST_ROWS = 5
+_LONGEST_CONSTANT = 26
 _MOST_STUBS_PER_SIDE = 3
 _FOLLOWED_AT_ONCE = 6
 # Layout time follows the number of ranks that edges cross in all.
@@ -265,7 +266,10 @@ class Composer:
 
 def _operand(node: Node, place: int) -> Row:
     value = stored(node.inputs[place])
-    text = shorten(labels.constant_text(value.constant), 30) if value.constant else "‹shape›"
+    text = labels.constant_text(value.constant) if value.constant else "‹shape›"
+    if value.constant and len(text) > _LONGEST_CONSTANT:
+        text = labels.constant_text(value.constant, limit=0)
+    text = printable(text)
     return Row(labels.input_name(node, place), text if text.startswith("‹") else f"= {text}")
 
 
