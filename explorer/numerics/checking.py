@@ -10,15 +10,14 @@ from explorer.draft import Draft
 from explorer.dtypes import Array
 from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.base import Model, Runner
-from explorer.formats.scanning import sites_of
-from explorer.numerics.differences import compare_outputs, interface_faults
+from explorer.numerics.differences import compare_outputs, compare_tensors, interface_faults
 from explorer.numerics.inputs import Inputs
 from explorer.numerics.observing import Feed, Observation, Progress, no_progress, observe
-from explorer.numerics.pairing import pair_sites
 from explorer.numerics.results import Check, OutputCheck, SiteCheck
 from explorer.numerics.sensitivity import excused, nudged
 from explorer.numerics.site_checks import Subject, blank, judge_by_sweep
-from explorer.numerics.sweeping import SweepsBetween, sweep
+from explorer.numerics.subjects import subjects_between
+from explorer.numerics.sweeping import sweep
 from explorer.numerics.tolerances import coarsest
 
 _NOT_RUN = Observation("", {}, {})
@@ -38,6 +37,7 @@ def check(
             swept = sweep(draft.model, site, edit) if site.match else None
             subjects.append(Subject(site, draft.decisions[site.id], swept))
     result = _Comparison(draft.model, draft.result, subjects, feed, progress).run()
+    progress("Done", 1.0)
     return replace(result, unchanged=not subjects)
 
 
@@ -60,22 +60,15 @@ def check_models(
     progress("Pairing the sites", 0.0)
     if faults := list(interface_faults(before, after)):
         return Check("failed", " ".join(faults[:4]))
-    old_sites, new_sites = sites_of(before), sites_of(after)
-    pairs, between = pair_sites(before, old_sites, after, new_sites), SweepsBetween(before, after)
-    lookalikes = {site.id: site for site in new_sites if site.verdict == "lookalike"}
-    subjects = []
-    for site in old_sites:
-        if new := pairs.get(site):
-            change = "kept" if new.formula == site.formula else f"now {new.verdict}"
-            subjects.append(Subject(site, change, between(site, new), new))
-        elif site.verdict != "lookalike":
-            counterpart = lookalikes.get(site.id) if site.match else None
-            subjects.append(Subject(site, "not paired", None, counterpart))
-    # With no activation left over in the second, and no new look-alike, they went into larger ops.
-    are_absorbed = len(pairs) == sum(site.match is not None for site in new_sites)
-    are_absorbed &= len(lookalikes) <= sum(site.verdict == "lookalike" for site in old_sites)
-    comparison = _Comparison(before, after, subjects, feed, progress)
-    return comparison.run(may_lose_sites=are_absorbed)
+    subjects = subjects_between(before, after)
+    result = _Comparison(before, after, subjects, feed, progress).run()
+    # Any part of the second model may differ, also one that the plainest inputs leave idle.
+    if result.passed and (varied := feed.varied()):
+        progress("Trying a larger batch, padding and other flags", 0.97)
+        second = _Comparison(before, after, subjects, varied, no_progress).run()
+        result = second if second.status == "failed" else result
+    progress("Done", 1.0)
+    return result
 
 
 class _Comparison:
@@ -98,31 +91,30 @@ class _Comparison:
         self._probes_original = any(each.needs_both for each in subjects)
         self._nudged: list[Observation] | None = None
 
-    def run(self, may_lose_sites: bool = False) -> Check:
+    def run(self) -> Check:
         broken = self._run_both()
         self._progress("Comparing", 0.85)
-        result = self._judge(may_lose_sites, broken)
+        result = self._judge(broken)
         if result.status == "failed" and not self._obstacle and not self._probes_original:
             self._progress("Looking for the first site that diverges", 0.95)
             self._probes_original = True
             self._old = self._observe(self._before, self._feed.run)
-            result = self._judge(may_lose_sites, broken)
-        self._progress("Done", 1.0)
+            result = self._judge(broken)
         return result
 
-    def _judge(self, may_lose_sites: bool, broken: bool) -> Check:
+    def _judge(self, broken: bool) -> Check:
         sites = list(self._judge_sites())
         outputs: list[OutputCheck] = []
         if not self._obstacle:
-            outputs = compare_outputs(self._old.outputs, self._new.outputs, self._precision)
+            old, new = self._old.outputs, self._new.outputs
+            outputs = compare_outputs(old, new, self._precision, self._may_heal(sites))
         if all(site.status != "failed" for site in sites):
             outputs = [self._excused(each, partial(self._moved, each.name)) for each in outputs]
         pairs = list(zip(self._subjects, sites, strict=True))
         lost = [
             result
             for subject, result in pairs
-            if subject.change == "not paired"
-            and (may_lose_sites or subject.site.match is None)
+            if subject.may_vanish
             and subject.new not in self._new.sites
             and result.status == "not checked"
         ]
@@ -131,6 +123,13 @@ class _Comparison:
             "passed", "", tuple(sites), tuple(outputs), None, self._old.engine, str(self._feed)
         )
         return self._conclude(replace(result, notes=notes), lost, broken)
+
+    def _may_heal(self, sites: Sequence[SiteCheck]) -> bool:
+        """Whether a site can be why NaN or Inf in the original's outputs became a number."""
+        return any(
+            subject.sweep and (not subject.counterpart or subject.sweep.overflows_in(site.seen))
+            for subject, site in zip(self._subjects, sites, strict=True)
+        )
 
     def _observe(self, model: Model, run: Callable[[Runner], dict[str, Array]]) -> Observation:
         probes = [each.old for each in self._subjects] if self._probes_original else []
@@ -169,15 +168,15 @@ class _Comparison:
     def _judge_by_result(self, subject: Subject, all_right: bool) -> SiteCheck:
         old, new = self._old.sites.get(subject.old), self._new.sites.get(subject.new)
         result = blank(subject, old)
+        if subject.fault:
+            return replace(result, status="failed", detail=subject.fault)
         if self._obstacle:
             return replace(result, detail="It can be compared only in a model that runs.")
-        if subject.counterpart:
-            detail = f"It became another function: {subject.counterpart.reasons[0].message}"
-            return replace(result, status="failed", detail=detail)
         if old is None:
-            return replace(result, detail="The inputs did not reach it.")
+            return replace(result, detail=subject.doubt or "The inputs did not reach it.")
         if new is None:
-            return replace(result, detail="The second model has neither it nor its tensor.")
+            gone = "The second model has neither it nor its tensor."
+            return replace(result, detail=subject.doubt or gone)
         drift = subject.drift(old, new, self._precision)
         if drift.status == "failed" and not all_right:
             return replace(result, detail="An earlier site has already changed its input.")
@@ -186,12 +185,13 @@ class _Comparison:
             return subject.drift(old, run.sites.get(subject.old, old), self._precision)
 
         drift = self._excused(drift, moved)
-        detail = f"On real activations only. {drift.detail}"
-        return replace(result, status=drift.status, detail=detail, error=drift.absolute)
+        status = "not checked" if subject.doubt and drift.status == "passed" else drift.status
+        detail = f"{subject.doubt} On real activations only. {drift.detail}".lstrip()
+        return replace(result, status=status, detail=detail, error=drift.absolute)
 
     def _moved(self, name: str, run: Observation) -> OutputCheck:
         old = self._old.outputs[name]
-        return compare_outputs({name: old}, {name: run.outputs.get(name, old)}, self._precision)[0]
+        return compare_tensors(name, old, run.outputs.get(name, old), self._precision)
 
     def _excused(
         self, result: OutputCheck, moved: Callable[[Observation], OutputCheck]
@@ -215,7 +215,8 @@ class _Comparison:
                 f"{_some(lost)} could not be found in the second model, so only the outputs "
                 "vouch for that part."
             )
-        if unreached := [site for site in sites if site.sweep and site.seen is None]:
+        reached = {probes.output for probes in (*self._old.sites, *self._new.sites)}
+        if unreached := [site for site in sites if site.sweep and site.id not in reached]:
             yield f"The inputs did not reach {_some(unreached)}; only the sweep covers that."
 
     def _conclude(self, result: Check, lost: Sequence[SiteCheck], broken: bool) -> Check:

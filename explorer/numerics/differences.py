@@ -9,7 +9,7 @@ import numpy as np
 
 from explorer.dtypes import FLOATS, Array
 from explorer.formats.base import Model
-from explorer.graph import TensorType
+from explorer.graph import Dim, TensorType
 from explorer.numerics.results import OutputCheck
 from explorer.numerics.tolerances import AT_OUTPUT, coarsest
 
@@ -23,8 +23,22 @@ def interface_faults(before: Model, after: Model) -> Iterator[str]:
     optional = {spec.name for spec in (*old, *new) if spec.optional}
     one, other = ({s.name: s.type for s in specs if s.name not in optional} for specs in (old, new))
     yield from _faults("input", one, other)
+    for name, kind in one.items():
+        if name in other and _is_frozen(kind, other[name]):
+            yield f"The input `{name}` was {kind} and now takes only {other[name]}."
     one, other = ({v.name: v.type for v in model.graphs[0].outputs} for model in (before, after))
     yield from _faults("output", one, other)
+    if one.keys() == other.keys() and list(one) != list(other):
+        was, now = next(pair for pair in zip(one, other, strict=True) if pair[0] != pair[1])
+        yield f"The outputs are in another order: `{now}` has the place of `{was}`."
+
+
+def _is_frozen(old: TensorType, new: TensorType) -> bool:
+    def is_fixed(dim: Dim) -> bool:
+        return isinstance(dim, int) and dim >= 0
+
+    pairs = zip(old.shape or (), new.shape or (), strict=False)
+    return not _conflict(old, new) and any(is_fixed(b) and not is_fixed(a) for a, b in pairs)
 
 
 def _faults(
@@ -49,12 +63,12 @@ def _conflict(old: TensorType, new: TensorType) -> bool:
 
 
 def compare_outputs(
-    before: Mapping[str, Array], after: Mapping[str, Array], precision: str | None
+    before: Mapping[str, Array], after: Mapping[str, Array], precision: str | None, may_heal: bool
 ) -> list[OutputCheck]:
     checks = []
     for name in {**before, **after}:
         if name in before and name in after:
-            checks.append(compare_tensors(name, before[name], after[name], precision))
+            checks.append(compare_tensors(name, before[name], after[name], precision, may_heal))
         else:
             checks.append(
                 OutputCheck(name, "failed", f"It is {'new' if name in after else 'gone'}.")
@@ -62,8 +76,13 @@ def compare_outputs(
     return checks
 
 
-def compare_tensors(name: str, before: Array, after: Array, precision: str | None) -> OutputCheck:
-    """`precision` is the coarsest dtype that the values went through on their way."""
+def compare_tensors(
+    name: str, before: Array, after: Array, precision: str | None, may_heal: bool = True
+) -> OutputCheck:
+    """`precision` is the coarsest dtype that the values went through on their way.
+
+    `may_heal` allows a number where the original has NaN or Inf.
+    """
     old, new = (str(TensorType(array.dtype.name, array.shape)) for array in (before, after))
     if old != new:
         return OutputCheck(name, "failed", f"It was {old} and is now {new}.", old)
@@ -76,7 +95,9 @@ def compare_tensors(name: str, before: Array, after: Array, precision: str | Non
     with np.errstate(all="ignore"):
         if np.isfinite(before).all() and np.array_equal(before, after):
             return result
-        return _compare_floats(result, before.astype(np.float64), after.astype(np.float64))
+        return _compare_floats(
+            result, before.astype(np.float64), after.astype(np.float64), may_heal
+        )
 
 
 def _compare_exactly(result: OutputCheck, before: Array, after: Array) -> OutputCheck:
@@ -90,7 +111,9 @@ def _compare_exactly(result: OutputCheck, before: Array, after: Array) -> Output
     return replace(result, status="failed", detail=detail, absolute=gap, relative=share)
 
 
-def _compare_floats(result: OutputCheck, before: Array, after: Array) -> OutputCheck:
+def _compare_floats(
+    result: OutputCheck, before: Array, after: Array, may_heal: bool
+) -> OutputCheck:
     both = np.isfinite(before) & np.isfinite(after)
     remark = ""
     if not both.all():
@@ -104,6 +127,10 @@ def _compare_floats(result: OutputCheck, before: Array, after: Array) -> OutputC
             return replace(
                 unmeasured, status="failed", detail=f"{spoilt:,} elements became NaN or Inf."
             )
+        healed = np.count_nonzero(~both & (after != before) & ~np.isnan(after))
+        if healed and not may_heal:
+            detail = f"{healed:,} elements were NaN or Inf and no longer are."
+            return replace(unmeasured, status="failed", detail=detail)
         if not both.any():
             detail = "The original has no finite value to compare. Give inputs that suit it."
             return replace(unmeasured, status="not checked", detail=detail)

@@ -29,6 +29,7 @@ _LONGEST_VOLUME_SIDE = 32
 class Sizes:
     """`signal` is the length of audio and other float sequences, and `side` that of images."""
 
+    batch: int = 1
     tokens: int = 16
     past: int = 4
     signal: int = 16
@@ -93,7 +94,7 @@ class Dimensions:
     def _by_place(self, spec: InputSpec, axis: int, rank: int) -> int:
         sizes, is_float = self._sizes, "float" in (spec.type.dtype or "")
         if axis == 0 and (rank > 1 or spec.role == "length"):
-            return 1
+            return sizes.batch
         if _is_past(spec) and axis == rank - 2:
             return sizes.past
         if spec.role == "mask" and "pixel" not in spec.name:
@@ -113,7 +114,7 @@ class Dimensions:
 
     def _by_words(self, words: str, usual: int) -> int:
         if "batch" in words:
-            return 1
+            return self._sizes.batch
         if "past" in words:
             return self._sizes.past
         if "height" in words or "width" in words:

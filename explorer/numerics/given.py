@@ -14,13 +14,14 @@ import numpy as np
 from explorer.dtypes import FLOATS, Array
 from explorer.errors import ExplorerError, file_errors
 from explorer.formats.base import InputSpec
+from explorer.formats.files import full_path
 from explorer.graph import shape_text
 
 
 def given_inputs(inputs: object, specs: Sequence[InputSpec], model: str) -> dict[str, Array]:
     """In the model's dtypes."""
     if isinstance(inputs, str | os.PathLike):
-        path = Path(inputs).expanduser()
+        path = full_path(inputs)
         source, arrays = str(path), _read_archive(path)
     elif isinstance(inputs, Mapping):
         source, arrays = "inputs", inputs

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from math import prod
 from typing import TypeAlias
 
@@ -29,21 +31,28 @@ def sample_inputs(model: Model, seed: int = 0) -> dict[str, Array]:
     return next(candidate_inputs(model.input_specs(), seed))
 
 
-def candidate_inputs(specs: Sequence[InputSpec], seed: int) -> Iterator[dict[str, Array]]:
-    """At each of the usual sizes that gives other shapes."""
+def candidate_inputs(
+    specs: Sequence[InputSpec], seed: int, varied: bool = False
+) -> Iterator[dict[str, Array]]:
+    """At each of the usual sizes that gives other shapes.
+
+    `varied` samples have a batch of two, padding in their masks, and their flags off.
+    """
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ExplorerError(f"The seed must be a whole number from 0 up, not {seed!r}.")
     needed = [spec for spec in specs if not spec.optional]
     tried = []
-    for sizes in USUAL_SIZES:
-        dimensions = Dimensions(needed, sizes)
+    for sizes, batch in product(USUAL_SIZES, (2, 1) if varied else (1,)):
+        dimensions = Dimensions(needed, replace(sizes, batch=batch))
         if dimensions.shapes not in tried:
             tried.append(dimensions.shapes)
             random = np.random.default_rng(seed)
-            yield {spec.name: _sample(spec, dimensions, random) for spec in needed}
+            yield {spec.name: _sample(spec, dimensions, random, varied) for spec in needed}
 
 
-def _sample(spec: InputSpec, dimensions: Dimensions, random: np.random.Generator) -> Array:
+def _sample(
+    spec: InputSpec, dimensions: Dimensions, random: np.random.Generator, varied: bool
+) -> Array:
     dtype, shape = spec.type.dtype, dimensions.shapes[spec.name]
     if dtype is None or not (dtype in (*FLOATS, "bool") or dtype.startswith(("int", "uint"))):
         raise CannotRunError(
@@ -55,15 +64,25 @@ def _sample(spec: InputSpec, dimensions: Dimensions, random: np.random.Generator
             f"`{spec.name}` is {shape_text(shape)}, and samples have at most {MOST_ELEMENTS:,} "
             "elements. Give your own inputs."
         )
+    if spec.role == "mask" or dtype == "bool":
+        return np.array(_flags(spec, shape, varied), dtype)
     return np.array(_values(spec, shape, dimensions, random), dtype)
+
+
+def _flags(spec: InputSpec, shape: tuple[int, ...], varied: bool) -> Array:
+    kept = np.ones(shape, bool)
+    if varied and kept.size:
+        # The end of the last row. A flag is its own end, and a mask of one token has none.
+        end = shape[-1] // 4 if spec.role == "mask" and shape else (kept.size + 1) // 2
+        kept.flat[kept.size - end :] = False
+    # A padding mask marks what to leave out, and leaving out every token gives NaN.
+    return ~kept if "padding" in spec.name.lower() else kept
 
 
 def _values(
     spec: InputSpec, shape: tuple[int, ...], dimensions: Dimensions, random: np.random.Generator
 ) -> Array:
     dtype = spec.type.dtype
-    if spec.role == "mask" or dtype == "bool":
-        return np.ones(shape)
     if spec.role == "length":
         return np.full(shape, dimensions.past if "past" in spec.name else dimensions.tokens)
     if spec.role == "positions" and shape:

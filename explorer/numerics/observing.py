@@ -76,12 +76,25 @@ class Observation:
 class Feed:
     """The inputs for all runs of one job: the user's, or the first samples that the model takes."""
 
-    def __init__(self, model: Model, inputs: Inputs, seed: int) -> None:
-        self._specs = model.input_specs()
-        self._seed = seed
+    def __init__(self, model: Model, inputs: Inputs, seed: int, varied: bool = False) -> None:
+        self._model, self._specs = model, model.input_specs()
+        self._seed, self._varied = seed, varied
         self.is_own = inputs is not None
         self.arrays = given_inputs(inputs, self._specs, model.name) if self.is_own else None
         self._settled = False
+
+    def varied(self) -> Feed | None:
+        """Other samples, if the model has a batch size, a mask or a flag to vary."""
+        if self.is_own:
+            return None
+        try:
+            plain, other = (
+                next(candidate_inputs(self._specs, self._seed, varied)) for varied in (False, True)
+            )
+        except CannotRunError:
+            return None
+        is_same = all(np.array_equal(plain[name], other[name]) for name in plain)
+        return None if is_same else Feed(self._model, None, self._seed, varied=True)
 
     def run(self, runner: Runner) -> dict[str, Array]:
         if self.arrays is None:
@@ -107,7 +120,7 @@ class Feed:
 
     def _try_samples(self, runner: Runner) -> dict[str, Array]:
         failures = []
-        for arrays in candidate_inputs(self._specs, self._seed):
+        for arrays in candidate_inputs(self._specs, self._seed, self._varied):
             try:
                 results = runner.run(arrays)
             except CannotRunError as error:

@@ -30,18 +30,18 @@ def pair_sites(
             if not only_if_as_many or len(lefts[shared]) == len(rights[shared]):
                 pairs.update(zip(lefts[shared], rights[shared], strict=False))
 
-    pair_by(lambda site: (site.id, _input_id(site), _function(site)))
+    pair_by(lambda site: (site.id, _input_id(site), function_of(site)))
     pair_by(lambda site: (site.id, _input_id(site), _source(site)))
     if len(pairs) < min(len(old), len(new)):
         place = _places(before, old, after, new)
         # Parallel branches come in any order, so like goes with like first.
-        pair_by(lambda site: (place[site], _function(site), _source(site)))
+        pair_by(lambda site: (place[site], function_of(site), _source(site)))
         pair_by(lambda site: (place[site], _source(site)))
-        pair_by(lambda site: (place[site], _function(site)))
+        pair_by(lambda site: (place[site], function_of(site)))
         pair_by(lambda site: (place[site], site.id))
         pair_by(lambda site: place[site], only_if_as_many=True)
         pair_by(lambda site: site.id)
-        pair_by(_function)
+        pair_by(function_of)
         pair_by(lambda site: None, only_if_as_many=True)
     return {site: pairs[site] for site in old if site in pairs}
 
@@ -63,7 +63,7 @@ def _source(site: Site) -> Hashable:
     return node and (node.op, tuple(value.name for value in node.inputs if not value.producer))
 
 
-def _function(site: Site) -> Hashable:
+def function_of(site: Site) -> Hashable:
     return site.activation, f"{site.alpha or 0:.3g}"
 
 

@@ -33,7 +33,8 @@ def nudged(
     for direction in (1, -1):
         random = np.random.default_rng(0)
         edits = []
-        for site in (site for site in sites if site.match):
+        # A site inside a larger op is not one of this model's own.
+        for site in (s for s in sites if s.match and model.nodes.get(s.root.id) is s.root):
             size = AT_SITE[coarsest([site.dtype])] / 2
             slip = Formula("mul", (site.operand, float(direction * random.choice([-size, size]))))
             # A format that cannot spell this leaves the site exact, which excuses less.

@@ -25,13 +25,17 @@ from explorer.recognise.sites import Site
 class Subject:
     """A site to check. `counterpart` is what stands for it in another model, if anything does.
 
-    With no `sweep`, all that can be compared is the tensor that has the site's id.
+    With no `sweep`, all that can be compared is the tensor that has the site's id. Then a `fault`
+    fails it, a `doubt` keeps it from passing, and `may_vanish` lets it pass without that tensor.
     """
 
     site: Site
     change: str
     sweep: Sweep | None = None
     counterpart: Site | None = None
+    fault: str = ""
+    doubt: str = ""
+    may_vanish: bool = False
 
     @cached_property
     def old(self) -> Probes:
@@ -74,7 +78,9 @@ def judge_by_sweep(
     error, fault = _on_real_activations(site, sweep, old, new) if new else (None, None)
     result = replace(result, error=error)
     if not sweep.agrees:
-        if first_to_differ and subject.counterpart and _fed_otherwise(old, new):
+        # A function's site sees the values of all its calls, and an inlined one those of one.
+        is_alike = subject.counterpart and subject.counterpart.graph.kind == site.graph.kind
+        if first_to_differ and is_alike and _fed_otherwise(old, new):
             detail = (
                 f"The nearest site in the second model, `{subject.new.output}`, is "
                 f"{sweep.new.label} and gets other values, so the two cannot be compared."

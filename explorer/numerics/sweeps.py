@@ -142,6 +142,11 @@ class Sweep:
             at = np.union1d(at, np.flatnonzero(lossy & finite))
         return at
 
+    def overflows_in(self, seen: tuple[float, float] | None) -> bool:
+        """Whether the original gives NaN or Inf in this range of x, or at the next points."""
+        low, high = np.searchsorted(self.x, seen or (-np.inf, np.inf))
+        return not np.isfinite(self.before[max(low - 1, 0) : high + 1]).all()
+
     def is_huge(self, y: Array) -> Array:
         return np.asarray(np.abs(y) > largest(self.dtype) / _HEADROOM)
 

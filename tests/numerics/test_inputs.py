@@ -119,7 +119,7 @@ def test_own_inputs_as_a_dict_or_a_file(tmp_path):
         ({"ids": [[1], [1, 2]]}, "`ids` does not suit"),
         ({"ids": [[9]]}, "from 9 to 9, and the model takes 0 to 4"),
         (np.zeros(2), "not a ndarray"),
-        ("absent.npz", "Cannot read absent.npz"),
+        ("absent.npz", "Cannot read .*absent.npz"),
     ],
 )
 def test_wrong_inputs_name_the_cause(inputs, words):

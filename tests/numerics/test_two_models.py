@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -158,13 +160,17 @@ def test_a_renamed_lookalike_in_a_sites_place_is_never_passed():
     assert compare(before, after, {"x": np.full((2, 4), 1e-7)}).status == "not checked"
 
 
-def test_a_site_that_went_into_a_larger_op_is_compared_by_its_tensor():
-    bias = "float[4] b = {1,2,3,4}"
-    before = graph("h = Add(x, b) a = Gelu(h) y = Neg(a)", constants=bias, opset=20)
-    after = graph("a = com.microsoft.BiasGelu(x, b) y = Neg(a)", constants=bias, opset=20)
+def test_a_site_in_an_op_that_cannot_be_split_is_compared_by_its_tensor():
+    constants = "float[1,1,1] w = {2}"
+    signature = "(float[1,1,4] x) => (float[1,1,4] y)"
+    before = graph("h = Conv(x, w) a = HardSwish(h) y = Neg(a)", signature, constants)
+    body = 'a = com.microsoft.FusedConv<activation = "HardSwish">(x, w) y = Neg(a)'
+    after = graph(body, signature, constants)
     after.opset_import.add(domain="com.microsoft", version=1)
-    assert compare(before, after).sites[0].status == "passed"
-    result = compare(before, renamed(after))
+    assert compare(before, after).sites[0].sweep.agrees
+    with patch("explorer.formats.onnx.model.OnnxModel.is_compound", return_value=False):
+        assert "On real activations only" in compare(before, after).sites[0].detail
+        result = compare(before, renamed(after))
     assert result.passed and "only the outputs vouch" in result.notes[0]
 
 

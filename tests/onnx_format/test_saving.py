@@ -343,3 +343,42 @@ def test_text_that_would_lose_something_is_refused(tmp_path):
     with pytest.raises(ExplorerError, match=r"graph\.node\[1\]\.doc_string"):
         explorer.load(model).save(tmp_path / "out.onnxtxt")
     assert not list(tmp_path.iterdir())
+
+
+def test_weights_of_a_later_export_are_never_mixed_in(source, tmp_path):
+    session, weights = fused(source), source.with_name("m.onnx.data")
+    later = weights.stat().st_mtime + 1
+    weights.write_bytes(weights.read_bytes()[::-1])
+    os.utime(weights, (later, later))
+    check = session.check()
+    assert check.status == "not checked" and "m.onnx.data has changed" in check.cause
+    before = files(tmp_path)
+    for destination in (tmp_path / "out.onnx", source):
+        with pytest.raises(ExplorerError, match=r"m\.onnx\.data has changed"):
+            session.save(destination, overwrite=True)
+    assert files(tmp_path) == before and session.decisions
+
+
+@pytest.mark.filterwarnings("ignore::explorer.ExplorerWarning")
+def test_the_last_copy_of_the_weights_is_kept(source, tmp_path):
+    session = fused(source)
+    saved = session.save(tmp_path / "out.onnx")
+    source.with_name("m.onnx.data").unlink()
+    with pytest.raises(ExplorerError, match=r"m\.onnx\.data is missing"):
+        session.save(saved)
+    assert_computes(saved)
+    fused(source).save(saved)
+    assert saved.with_name("out.onnx.data").exists()
+
+
+def test_a_backup_of_any_name_keeps_its_weights(source, tmp_path):
+    saved = fused(source).save(tmp_path / "out.onnx")
+    backup = shutil.copy(saved, tmp_path / "out.onnx.bak")
+    fused(with_weights(tmp_path / "other" / "m.onnx", seed=1)).save(saved)
+    assert_computes(backup)
+    assert_computes(saved, seed=1)
+
+
+def test_the_suffix_of_onnxruntimes_format_is_refused(source, tmp_path):
+    with pytest.raises(ExplorerError, match="onnxruntime's own format"):
+        fused(source).save(tmp_path / "out.ort")

@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from explorer.dtypes import Array
 from explorer.formats.base import Runner, SiteKernels
 from explorer.formats.onnx.isolating import isolated
 from explorer.formats.onnx.probing import expose_nested
 from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
+from explorer.formats.onnx.stamps import require_unchanged
 from explorer.formats.onnx.tensors import all_nodes
 from explorer.patch import Edit
 from explorer.recognise.sites import Site
@@ -30,13 +31,14 @@ if TYPE_CHECKING:
 
 _RANDOM_OPS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial"}
-    | {"Bernoulli"}
+    | {"Bernoulli", "Dropout"}
 )
 _BFLOAT16 = "tensor(bfloat16)"
 
 
 def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
     """A probe inside a function or a body comes back flat, in float64, from all of its runs."""
+    require_unchanged(model.stamps, model.name)
     proto, engine = model.native, f"{ENGINE}, optimizer off"
     main = _main_tensors(proto) if probes else set()
     nested = [probe for probe in probes if probe not in main and "::" in probe]
@@ -103,16 +105,21 @@ def _main_tensors(proto: ModelProto) -> set[str]:
 
 def _has_random_ops(proto: ModelProto) -> bool:
     ops = {node.op_type for node in proto.graph.node}
-    if proto.functions or not ops.isdisjoint(("If", "Loop", "Scan")):
-        ops = {node.op_type for node in all_nodes(proto)}
-    return not ops.isdisjoint(_RANDOM_OPS)
+    nests = proto.functions or not ops.isdisjoint(("If", "Loop", "Scan"))
+    return bool(nests or ops & _RANDOM_OPS) and any(map(_needs_seed, all_nodes(proto)))
+
+
+def _needs_seed(node: NodeProto) -> bool:
+    # Dropout draws only with its third input, the training mode.
+    draws = node.op_type in _RANDOM_OPS and (node.op_type != "Dropout" or any(node.input[2:]))
+    return draws and all(each.name != "seed" for each in node.attribute)
 
 
 def _fix_seeds(proto: ModelProto) -> None:
     """One seed for all, since another optimizer may rename and reorder the random ops."""
-    for node in all_nodes(proto):
-        if node.op_type in _RANDOM_OPS and all(each.name != "seed" for each in node.attribute):
-            node.attribute.append(helper.make_attribute("seed", 1.0))
+    for node in filter(_needs_seed, all_nodes(proto)):
+        seed = 1 if node.op_type == "Dropout" else 1.0
+        node.attribute.append(helper.make_attribute("seed", seed))
 
 
 def _executor(
@@ -122,6 +129,7 @@ def _executor(
     names = [output.name for output in outputs]
     # onnxruntime converts no bfloat16 from or to NumPy.
     by_pointer = any(each.type == _BFLOAT16 for each in (*session.get_inputs(), *outputs))
+    sequences = {each.name for each in session.get_inputs() if each.type.startswith("seq(")}
 
     def execute(inputs: Mapping[str, Array]) -> dict[str, Array]:
         with refusals(name):
@@ -129,7 +137,9 @@ def _executor(
                 feed = {key: _to_value(array) for key, array in inputs.items()}
                 results = list(map(_from_value, session.run_with_ort_values(names, feed)))
             else:
-                results = session.run(names, dict(inputs))
+                results = session.run(
+                    names, {**inputs, **{key: list(inputs[key]) for key in sequences}}
+                )
         return dict(part for pair in zip(names, results, strict=True) for part in _tensors(*pair))
 
     return execute

@@ -22,11 +22,13 @@ from explorer.formats.files import protect_sources, staging
 from explorer.formats.onnx import weight_files
 from explorer.formats.onnx.faithful_text import faithful_text
 from explorer.formats.onnx.reading import TEXT_SUFFIXES
+from explorer.formats.onnx.stamps import require_unchanged
 
 if TYPE_CHECKING:
     from explorer.formats.onnx.model import OnnxModel
 
 LARGEST_FILE = 2**31 - 1
+_OTHER_FORMATS = {**FORMAT_BY_SUFFIX, ".ort": "onnxruntime's own format"}
 
 
 def save(model: OnnxModel, path: Path, overwrite: bool) -> None:
@@ -36,8 +38,11 @@ def save(model: OnnxModel, path: Path, overwrite: bool) -> None:
         _refuse_destination(model, path, list(present.values()), overwrite)
         # In its source's place, a model keeps the weights that the open session reads.
         carried = {} if _replaces_source(model, path) else dict(present)
-        replaced_weights = weight_files.left_by_earlier_save(path)
+        # Where the new model lacks its weights, the old one's may be the only copy.
+        replaced_weights = [] if missing else weight_files.left_by_earlier_save(path)
         name = _stage(model.native, carried, missing, path, scratch)
+        # After the copy, during which they could change too.
+        require_unchanged(model.stamps, model.name)
         _commit(scratch, path, name)
         weight_files.remove_unused(replaced_weights, in_use=present.values())
     if missing:
@@ -57,7 +62,7 @@ def _refuse_destination(model: OnnxModel, path: Path, weights: list[Path], overw
     if path.is_dir():
         raise ExplorerError(f"Cannot write {path}: it is a folder. Give a file name.")
     suffix = path.suffix.lower()
-    read_as = FORMAT_BY_SUFFIX.get(suffix) or registry.get_format_from_file_extension(suffix)
+    read_as = _OTHER_FORMATS.get(suffix) or registry.get_format_from_file_extension(suffix)
     if read_as not in (None, "protobuf", "onnxtxt"):
         raise ExplorerError(
             f"Cannot write {path}: a {suffix} file is read as {read_as}. Use .onnx or .onnxtxt."

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from explorer.errors import ExplorerError
+from explorer.errors import CannotRunError
 
 Stamps: TypeAlias = Mapping[Path, tuple[int, int]]
 
@@ -26,10 +26,13 @@ def stamps_of(files: Iterable[Path]) -> Stamps:
 
 
 def require_unchanged(stamps: Stamps, model: str) -> None:
-    for file, stamp in stamps_of(stamps).items():
-        if stamp != stamps[file]:
-            cut = " (it is shorter, perhaps truncated)" if stamp[0] < stamps[file][0] else ""
-            raise ExplorerError(
+    now = stamps_of(stamps)
+    for file, stamp in stamps.items():
+        if file not in now:
+            raise CannotRunError(f"{file} is missing. It held {model}'s weights; put it back.")
+        if now[file] != stamp:
+            cut = " (it is shorter, perhaps truncated)" if now[file][0] < stamp[0] else ""
+            raise CannotRunError(
                 f"{file} has changed{cut} since {model} was opened, so these weights may not "
                 "belong to its graph. Load the model again; save_decisions() and replay() carry "
                 "the decisions over."

@@ -28,6 +28,8 @@ from explorer.formats.onnx.tensors import all_tensors, external_entry, external_
 _SMALLEST_MOVED = 1024
 # At this alignment, runtimes can map weights into memory on every system.
 _ALIGNMENT = 2**16
+# The tag of the IR version, which protobuf writes first.
+_MODEL_START = b"\x08"
 
 
 def referenced(model: OnnxModel) -> tuple[dict[str, Path], list[str]]:
@@ -94,8 +96,10 @@ def carry(
     Returns None where an earlier save left the same bytes beside `destination`.
     """
     taken = {location.casefold() for location in reserved}
+    # A location is UTF-8, which a file's name need not be.
+    stem = destination.name.encode(errors="ignore").decode()
     for number in count():
-        name = f"{destination.name}{f'.{number}' if number else ''}.data"
+        name = f"{stem}{f'.{number}' if number else ''}.data"
         places = _places(files, name)
         is_free = not os.path.lexists(destination.with_name(name))
         copies = ((file, destination.parent / places[old]) for old, file in files.items())
@@ -139,13 +143,14 @@ def _mentions(model: Path, name: str) -> bool:
     if not model.is_file() or not model.stat().st_size:
         return False
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(os.fsencode(name)) >= 0
+        is_model = is_model_name(model) or content[:1] == _MODEL_START
+        return is_model and content.find(os.fsencode(name)) >= 0
 
 
 def user_of(weights: Path) -> Path | None:
-    """A model in the same folder that names this file."""
-    models = filter(is_model_name, weights.parent.iterdir())
-    return next((model for model in models if _mentions(model, weights.name)), None)
+    """A model in the same folder that names this file. It may be a backup, of any suffix."""
+    files = (file for file in weights.parent.iterdir() if os.access(file, os.R_OK))
+    return next((f for f in files if f != weights and _mentions(f, weights.name)), None)
 
 
 def left_by_earlier_save(destination: Path) -> list[Path]:
