@@ -30,6 +30,7 @@ class SiteComparison:
     """`after` is the site in the second model. `differences` set a left site apart from the fused.
 
     A site is "changed" if it became another function, and "gone" if it cannot be found again.
+    One that was fused into a Conv has no `after`.
     """
 
     before: Site
@@ -127,13 +128,10 @@ def compare(
     ):
         new = load(alike)
     check = check_models(old.model, new.model, inputs, seed, progress)
-    pairs = pair_sites(old.model, old.sites, new.model, new.sites)
-    # An activation may have gone into a larger op, or have become another function.
-    others = {site.id: site for site in new.sites if not site.match}
-    counterparts = {
-        site: pairs.get(site) or others.get(site.id) for site in old.sites if site.match
-    }
+    counterparts = _counterparts(old, new, check)
     fates = {site: _fate(site, counterpart) for site, counterpart in counterparts.items()}
+    for site in _absorbed([site for site, fate in fates.items() if fate == "gone"], old, new):
+        fates[site] = "already fused" if site.verdict == "fused" else "fused"
     contrast = _Contrast([site for site, fate in fates.items() if fate == "fused"])
     numerics = {site.id: site.status for site in check.sites}
     sites = tuple(
@@ -147,6 +145,31 @@ def compare(
         for site, fate in fates.items()
     )
     return Comparison(old.model.name, new.model.name, sites, check)
+
+
+def _counterparts(old: Session, new: Session, check: Check) -> dict[Site, Site | None]:
+    """The check's own, which may be a larger op or a look-alike. It has none if it ended early."""
+    by_id = {site.id: site for site in new.sites}
+    checked = {each.id: by_id.get(each.counterpart or "") for each in check.sites}
+    taken = set(checked.values())
+    rest = [site for site in old.sites if not checked.get(site.id)]
+    pairs = pair_sites(old.model, rest, new.model, (s for s in new.sites if s not in taken))
+    return {site: checked.get(site.id) or pairs.get(site) for site in old.sites if site.match}
+
+
+def _absorbed(gone: Sequence[Site], old: Session, new: Session) -> list[Site]:
+    """Those that became another op's `activation`, as HardSwish does in onnxruntime's Conv.
+
+    Such an op keeps none of the site's names, so there must be one for each site that is gone.
+    """
+
+    def held(session: Session) -> Counter[str]:
+        nodes = (node for node in session.model.walk() if node.domain)
+        return Counter(str(node.attributes.get("activation")).lower() for node in nodes)
+
+    missing = Counter(site.label.lower() for site in gone)
+    added = held(new) - held(old) if gone else Counter()
+    return [site for site in gone if missing[site.label.lower()] <= added[site.label.lower()]]
 
 
 def _fate(before: Site, after: Site | None) -> Fate:

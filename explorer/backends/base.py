@@ -28,13 +28,15 @@ class Finding:
     """What a backend does with one site.
 
     `op` is what the site becomes, and `reasons` say why it does not. `faults` say how the
-    backend's own result differs from the model, in shape or in value.
+    backend's own result differs from the model, in shape or in value. `moot` says that there is
+    nothing to fuse, so that the site is no miss; `reasons` then say why.
     """
 
     fuses: bool
     reasons: tuple[Reason, ...] = ()
     op: str | None = None
     faults: tuple[Reason, ...] = ()
+    moot: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,7 @@ CODES = Codes(
     {
         "unexplained": "Export the site with session.reproducer(site) and report it.",
         "replaced": "Undo the decision on the other site to get this one back.",
+        "not-an-activation": "To diagnose an activation inside it, save the model and open that.",
     }
 )
 
@@ -73,7 +74,7 @@ def diagnose(
     for site in draft.sites:
         prediction = predicted.get(site.id) or _plain_finding(draft, site)
         observation = None
-        if observed is not None:
+        if observed is not None and not _is_lowered_compound(draft, site):
             observation = _explained(site, observed.get(site.id, prediction), prediction)
         diagnoses[site.id] = Diagnosis(
             site.id,
@@ -85,7 +86,7 @@ def diagnose(
             already_fused=is_fused(draft, site),
             lookalike=site.verdict == "lookalike",
         )
-    missed = [site for site in draft.sites if diagnoses[site.id].status == "missed"]
+    missed = [site for site in draft.sites if _may_be_repaired(diagnoses[site.id])]
     for site_id in _cured_by_repair(draft, missed, chosen, level):
         diagnoses[site_id] = replace(diagnoses[site_id], repairable=True)
     return Diagnoses(chosen.name, chosen.version, level, diagnoses, not_observed)
@@ -97,13 +98,27 @@ def is_fused(draft: Draft, site: Site) -> bool:
     return action in ("applied", "substituted") or (site.verdict == "fused" and action != "lowered")
 
 
+def _is_lowered_compound(draft: Draft, site: Site) -> bool:
+    return site.match is None and draft.decisions.get(site.id) == "lowered"
+
+
+def _may_be_repaired(diagnosis: Diagnosis) -> bool:
+    """A trial is judged by the rules, so it says nothing of a miss that they did not foresee."""
+    return diagnosis.status == "missed" and not diagnosis.prediction.fuses
+
+
 def _plain_finding(draft: Draft, site: Site) -> Finding:
     if is_fused(draft, site):
         return Finding(True, op=None if site.id in draft.edits else site.root.op)
     if site.verdict == "lookalike":
         return Finding(False, site.reasons)
+    if _is_lowered_compound(draft, site):
+        message = f"`{site.root.id}`, a {site.root.op}, is lowered; only activations are diagnosed."
+        return Finding(
+            False, (CODES.reason("not-an-activation", message, site.root.id),), moot=True
+        )
     message = f"`{site.id}` is no longer an activation of its own in the decided model."
-    return Finding(False, (CODES.reason("replaced", message, site.root.id),))
+    return Finding(False, (CODES.reason("replaced", message, site.root.id),), moot=True)
 
 
 def _explained(site: Site, observation: Finding, prediction: Finding) -> Finding:
@@ -111,11 +126,12 @@ def _explained(site: Site, observation: Finding, prediction: Finding) -> Finding
     if observation.fuses or observation.reasons:
         return observation
     if not prediction.fuses:
-        return replace(observation, reasons=prediction.reasons)
+        return replace(observation, reasons=prediction.reasons, moot=prediction.moot)
     message = f"`{site.root.id}` meets every known rule, and yet it was not fused."
     return replace(observation, reasons=(CODES.reason("unexplained", message, *site.nodes),))
 
 
+@collector_paused()
 def _cured_by_repair(
     draft: Draft, missed: Sequence[Site], backend: Backend, level: str
 ) -> list[str]:

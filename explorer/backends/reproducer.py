@@ -62,7 +62,8 @@ def reproducer(
     original = diagnose(draft, chosen.name, level)[site.id]
     alone = Draft(excerpt, sites_of(excerpt), {}, {}, draft.target)
     codes = {reason.code for reason in original.reasons}
-    alike = [d for d in diagnose(alone, chosen.name, level).values() if d.fuses == original.fuses]
+    found = diagnose(alone, chosen.name, level).values()
+    alike = [d for d in found if (d.fuses, d.missed) == (original.fuses, original.missed)]
     if not alike:
         raise ExplorerError(
             f"{site.id} cannot be reproduced on its own: what {chosen.name} does with it depends "

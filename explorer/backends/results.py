@@ -7,7 +7,12 @@ from dataclasses import dataclass
 
 from explorer.backends.base import Finding
 from explorer.display import html_table, html_text, printable
-from explorer.recognise.sites import Reason
+from explorer.errors import ExplorerError
+from explorer.recognise.sites import Reason, Site
+
+
+class _NoSuchSiteError(ExplorerError, KeyError):
+    """A mapping must raise KeyError."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,8 +47,8 @@ class Diagnosis:
 
     @property
     def missed(self) -> bool:
-        """Whether an activation is left as separate ops. A look-alike is not missed."""
-        return not self.fuses and not self.lookalike
+        """Whether an activation runs as separate ops. A look-alike is not missed."""
+        return not (self.fuses or self.lookalike or self._finding.moot)
 
     @property
     def op(self) -> str | None:
@@ -70,7 +75,9 @@ class Diagnosis:
 
     @property
     def status(self) -> str:
-        """One of "fuses", "missed", "already fused", "expanded" and "look-alike"."""
+        """The answer in a word or two, such as "fuses", "missed" or "already fused"."""
+        if self._finding.moot:
+            return "nothing to fuse"
         if self.already_fused:
             return "already fused" if self.fuses else "expanded"
         if self.fuses:
@@ -122,7 +129,10 @@ class Diagnoses(Mapping[str, Diagnosis]):
     by_site: Mapping[str, Diagnosis]
     not_observed: str | None = None
 
-    def __getitem__(self, site_id: str) -> Diagnosis:
+    def __getitem__(self, site: str | Site) -> Diagnosis:
+        site_id = site.id if isinstance(site, Site) else site
+        if site_id not in self.by_site:
+            raise _NoSuchSiteError(f"There is no site {site_id!r}.")
         return self.by_site[site_id]
 
     def __iter__(self) -> Iterator[str]:
@@ -141,7 +151,7 @@ class Diagnoses(Mapping[str, Diagnosis]):
 
     @property
     def summary(self) -> str:
-        real = [each for each in self.values() if not each.lookalike]
+        real = [each for each in self.values() if each.fuses or each.missed]
         count = f"{sum(each.fuses for each in real)} of {len(real)} sites fused"
         repairable = sum(each.repairable for each in real)
         repair = f", {repairable} repairable" if repairable else ""

@@ -2,6 +2,7 @@
 
 import json
 
+import onnx
 import onnxruntime
 import pytest
 
@@ -78,3 +79,50 @@ def test_a_real_model(models, tmp_path):
     source = models / "clip_text_narrow.ts.onnx"
     comparison = explorer.compare(source, optimized(source, tmp_path))
     assert (len(comparison.fused), comparison.left, comparison.passed) == (12, [], True)
+
+
+def renamed(path):
+    model = onnx.load(path)
+    results = {each.name for each in model.graph.output}
+    inner = [name for node in model.graph.node for name in node.output if name not in results]
+    names = {name: f"t{number}" for number, name in enumerate(inner)}
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+    del model.graph.value_info[:]
+    return model
+
+
+def test_a_gelu_that_took_in_its_bias_is_found_under_another_name(tmp_path):
+    body = """
+        x = Add(i, b) d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) g = Mul(m, half)
+        y = Neg(g)"""
+    constants = """
+        float[4] b = {1, 2, 3, 4}, float root = {1.4142135}, float one = {1}, float half = {0.5}"""
+    model = graph(body, "(float[2,4] i) => (float[2,4] y)", constants)
+    after = renamed(optimized(model.SerializeToString(), tmp_path))
+    (site,) = explorer.compare(model, after).sites
+    assert (site.status, site.after.root.op) == ("fused", "BiasGelu")
+
+
+def with_contrib(body, signature):
+    model = graph(body, signature)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return model
+
+
+def test_an_op_without_the_activation_is_no_fusion_of_it():
+    signature = "(float[4,4] x) => (float[4,4] y)"
+    before = graph("s = Sigmoid(x) y = Mul(x, s)", signature)
+    after = with_contrib("y = com.microsoft.FusedMatMul(x, x)", signature)
+    assert [site.status for site in explorer.compare(before, after).sites] == ["gone"]
+
+
+def test_a_hardswish_that_went_into_a_conv_is_fused():
+    signature = "(float[1,4,2,2] i, float[4,4,1,1] w) => (float[1,4,2,2] y)"
+    body = "x = Conv(i, w) s = HardSigmoid<alpha = 0.16666667>(x) y = Mul(x, s)"
+    after = with_contrib('y = com.microsoft.nchwc.Conv<activation = "HardSwish">(i, w)', signature)
+    after.opset_import.add(domain="com.microsoft.nchwc", version=1)
+    comparison = explorer.compare(graph(body, signature), after)
+    assert [site.status for site in comparison.sites] == ["fused"]
+    assert "HardSwish: fused" in comparison._repr_html_()

@@ -81,3 +81,24 @@ def test_names_stay_text():
         assert "&lt;img" in result._repr_html_()
         assert "<img" not in result._repr_html_()
         assert "\x1b" not in repr(result)
+
+
+def test_a_diagnosis_is_found_by_site_or_id_and_an_unknown_one_is_named():
+    session = explorer.load(case("silu"))
+    diagnoses = session.diagnose(observe=False)
+    assert diagnoses[session.sites[0]] is diagnoses["y"]
+    assert "nope" not in diagnoses
+    with pytest.raises(explorer.ExplorerError, match="nope"):
+        diagnoses["nope"]
+
+
+@pytest.mark.parametrize("op", ["FusedMatMul", "TransposeMatMul"])
+def test_a_lowered_compound_is_no_miss(op):
+    session = explorer.load(f"""
+        <ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>
+        g (float[4,4] x) => (float[4,4] y) {{ y = com.microsoft.{op}<transB = 1>(x, x) }}""")
+    session.lower_all()
+    assert session.check().passed
+    diagnosis = session.diagnose()["y"]
+    assert (diagnosis.missed, diagnosis.observed) == (False, False)
+    assert [reason.code for reason in diagnosis.reasons] == ["not-an-activation"]

@@ -174,6 +174,7 @@ def test_calls_are_inlined_and_bodies_stay_on_the_cpu():
         ({"provider": "npu"}, "Unknown provider 'npu'. Known: coreml-mlprogram, coreml-neural"),
         ({"without": ["QuikGelu"]}, "Did you mean QuickGelu"),
         ({"add": ["Nothing"]}, "Unknown op 'Nothing'"),
+        ({"provider": ["Mul", "Sigmod"]}, "Did you mean Sigmoid"),
         ({"provider": None}, "not the name of an op"),
         ({"add": [3]}, "not the name of an op"),
     ],

@@ -82,3 +82,29 @@ def test_saving_as_binary_and_text_but_not_over_the_model(tmp_path):
         assert codes(saved.diagnose()["y"]) == {"shared-intermediate"}
     with pytest.raises(explorer.ExplorerError, match="would replace"):
         reproducer.save(source)
+
+
+def test_a_scalar_weight_upstream_is_made_up_too():
+    body = """
+        c = Conv(i, w) x = Mul(c, learned) s = HardSigmoid<alpha=0.1666667>(x) h = Mul(x, s)
+        y = Neg(h)"""
+    model = graph(body, "(float[1,16,2,2] i) => (float[1,16,2,2] y)", "float learned = {0.7312}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((16, 16, 1, 1), "f4"), "w"))
+    session = explorer.load(model)
+    assert "0.7312" not in assert_reproduces(session, session.sites[0]).text
+
+
+def test_of_a_table_only_the_entry_in_use_gets_in():
+    body = """
+        root = Gather(table, place) d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a)
+        y = Mul(m, half)"""
+    constants = """float[2] table = {0.7312, 1.4142135}, int64 place = {1},
+        float one = {1}, float half = {0.5}"""
+    session = explorer.load(graph(body, constants=constants))
+    assert "0.7312" not in assert_reproduces(session, session.sites[0]).text
+
+
+def test_a_reshape_to_the_shape_of_x_stays_one():
+    body = "t = Sigmoid(x) shape = Shape(x) s = Reshape(t, shape) y = Mul(x, s)"
+    session = explorer.load(graph(body, "(float[N,4] x) => (float[N,4] y)"))
+    assert codes(assert_reproduces(session, session.sites[0]).diagnosis) == {"pass-through"}

@@ -23,6 +23,7 @@ from explorer.recognise.sites import Reason
 _SIDE = np.geomspace(1e-3, 60, 128)
 _POINTS = np.concatenate([_SIDE, -_SIDE])
 _OPEN_DIMENSION = 8
+_LONGEST_DIMENSION = 16
 # A fused kernel approximates its sigmoid or erf a little otherwise than the separate one does.
 _KERNEL_ERROR = 2e-5
 _ROUNDINGS = 4
@@ -84,7 +85,12 @@ def changes(before: Array, after: Array) -> Iterator[tuple[str, str]]:
 
 
 def _real_type(value: Value) -> TensorType:
-    return value.type
+    """Its rank and its channels, which a Conv's weights must fit, but no more than a sample."""
+    shape = value.type.shape
+    if value.constant or not shape or len(shape) == 1:
+        return value.type
+    dims = [min(dim, _LONGEST_DIMENSION) if isinstance(dim, int) else dim for dim in shape]
+    return TensorType(value.dtype, (dims[0], shape[1], *dims[2:]))
 
 
 def _vector(value: Value) -> TensorType:

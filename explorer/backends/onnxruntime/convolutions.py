@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from platform import machine
 
 from explorer.backends.onnxruntime.codes import CODES
+from explorer.backends.onnxruntime.merging import MOST_BLAMED
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.graph import Node, Value
 from explorer.recognise.reasons import named
@@ -99,7 +101,8 @@ def hardswish_obstacles(view: Simplified, x: Value, nodes: Sequence[Node]) -> It
     """`nodes` spell the activation, the last first."""
     chain = convolution_before(view, x)
     producer = view.producer(x)
-    others = [each for each in view.readers([view.source(x)]) if each not in nodes]
+    readers = (each for each in view.readers([view.source(x)]) if each not in nodes)
+    others = list(islice(readers, MOST_BLAMED))
     if not chain:
         origin = f"comes from `{producer.id}`, a {producer.op}" if producer else "is an input"
         cause, blamed = f"`{x.name}` {origin}", [producer or nodes[0]]

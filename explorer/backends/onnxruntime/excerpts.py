@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -14,10 +15,12 @@ from explorer.backends.onnxruntime.folding import LARGEST_SHARED
 from explorer.backends.onnxruntime.kernels import is_expanded_early, unwrapped
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.backends.onnxruntime.standing import Standing
+from explorer.dtypes import FLOATS
 from explorer.formats.onnx.targets import first_opset
 from explorer.formats.onnx.tensors import all_graphs, dtype_code
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Constant, Node, TensorType, Value
+from explorer.recognise.constants import Number
 
 _LONGEST_LITERAL = 32
 _FILL_OPSET = 9
@@ -45,7 +48,8 @@ class Excerpt:
         self._blamed = blamed
         self._type_of = type_of
         self._root = place.nodes[-1]
-        self._twins = [twin for group in view.twins(place.nodes).values() for twin in group]
+        groups = view.merging.twins(place.nodes).values()
+        self._twins = [twin for group in groups for twin in group.nodes if twin not in place.nodes]
         self._own = {*place.nodes, *self._twins}
         if place.activation == "hardswish" and place.x:
             self._own.update(convolution_before(view, place.x))
@@ -101,17 +105,27 @@ class Excerpt:
                 return self._name(value)
             if value.constant:
                 self._names[value] = self._constant(value, value.constant)
+            elif number := self._picked_from_table(value):
+                data = np.full(number.shape, number.value, value.dtype)
+                self._names[value] = self._store(self._fresh(value.name), data)
             elif node and self._belongs(node):
                 self._copy(node)
             else:
                 self._names[value] = self._variable(value)
         return self._names[value]
 
+    def _picked_from_table(self, value: Value) -> Number | None:
+        """One entry of a table stands in its place, since the others are weights."""
+        node, constants = self._view.patch.producer(value), self._view.constants
+        is_picked = node and node.op == "Gather" and value in self._operands
+        return constants.scalar(value) if is_picked else None
+
     def _belongs(self, node: Node) -> bool:
         if node.bodies or unwrapped(node).callee:
             return False
         is_static = self._view.constants.is_static(node.outputs[0])
-        return node in self._own or node.id in self._blamed or is_static or self._is_idle(node)
+        is_named = node in self._own or node.id in self._blamed
+        return is_named or is_static or node.op == "Shape" or self._is_idle(node)
 
     def _is_idle(self, node: Node) -> bool:
         """Dropped, but it leads to a node that matters."""
@@ -161,16 +175,18 @@ class Excerpt:
         return helper.make_tensor_value_info(name, code, _USUAL_SHAPE if shape is None else shape)
 
     def _constant(self, value: Value, constant: Constant) -> str:
-        """Scalars, shapes and a site's own uniform constants stay. All else is made up."""
+        """Shapes, switches and a site's own uniform constants stay. All else is made up."""
         name = self._fresh(value.name)
         is_index = constant.dtype == "int64" and constant.size <= LARGEST_SHARED
-        in_site = any(node in self._place.nodes for node in self._view.readers([value]))
-        if (constant.size == 1 and in_site) or is_index or not constant.shape:
+        is_switch = not constant.shape and constant.dtype not in FLOATS
+        is_operand = value in self._operands
+        number = constant.uniform if is_operand or constant.size == 1 else None
+        if is_index or is_switch or (constant.size == 1 and (is_operand or number in (0, 1))):
             data = constant.read()
-        elif in_site and not self._place.site.match:
+        elif is_operand and number is None:
             data = np.linspace(1, 2, constant.size).reshape(constant.shape)
         else:
-            number = constant.uniform if self._is_operand(value) else None
+            number = number if is_operand else None
             data = np.broadcast_to(_STAND_IN_WEIGHT if number is None else number, constant.shape)
             is_long = constant.size > _LONGEST_LITERAL and not constant.overridable
             if is_long and self._opset() >= _FILL_OPSET:
@@ -184,10 +200,12 @@ class Excerpt:
             self._graph.input.append(self._info(name, value))
         return self._store(name, data.astype(constant.dtype))
 
-    def _is_operand(self, value: Value) -> bool:
+    @cached_property
+    def _operands(self) -> set[Value]:
+        """The constants of the site and its twins, and all that those are computed from."""
         constants = self._view.constants
-        operands = (each for node in self._place.nodes for each in node.inputs)
-        return any(value in constants.ancestry(v) for v in operands if constants.is_static(v))
+        given = (each for node in (*self._place.nodes, *self._twins) for each in node.inputs)
+        return {each for v in given if constants.is_static(v) for each in constants.ancestry(v)}
 
     def _store(self, name: str, data: np.ndarray) -> str:
         self._graph.initializer.append(numpy_helper.from_array(data, name))

@@ -46,7 +46,8 @@ class Folding:
         """Whether it could be computed ahead of time, by onnxruntime or not."""
         if value not in self._static:
             node = self._patch.producer(value)
-            if value.constant:
+            # A Constant in a function may take another value from each call.
+            if value.constant or (node and node.op == "Constant"):
                 self._static[value] = True
             elif node is None:
                 given = self._source(value)
@@ -75,7 +76,7 @@ class Folding:
             if each.constant:
                 if each.constant.overridable:
                     yield each
-            elif node and not is_cast(node) and (node.op in _NEVER_FOLDED or _lacks_kernel(node)):
+            elif node and node.inputs and not is_cast(node) and _is_never_folded(node):
                 yield node
 
     def is_folded(self, value: Value) -> bool:
@@ -129,6 +130,7 @@ def _data_of(node: Node) -> tuple[Value, ...]:
     return node.inputs[:1] if node.op == "CastLike" else node.inputs
 
 
-def _lacks_kernel(node: Node) -> bool:
+def _is_never_folded(node: Node) -> bool:
     dtype = node.outputs[0].dtype
-    return dtype in ("float16", "bfloat16") and not has_kernel(node, str(dtype))
+    lacks_kernel = dtype in ("float16", "bfloat16") and not has_kernel(node, str(dtype))
+    return node.op in _NEVER_FOLDED or lacks_kernel

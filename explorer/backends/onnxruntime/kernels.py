@@ -7,6 +7,7 @@ from onnxruntime.capi._pybind_state import get_all_opkernel_def
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Node
 
+COMMUTING = ("Add", "Mul")
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 
@@ -35,7 +36,8 @@ def is_expanded_early(node: Node) -> bool:
 
 
 def is_cast(node: Node) -> bool:
-    return node.op == "Cast" or (node.op == "CastLike" and is_expanded_early(node))
+    op = unwrapped(node).op
+    return op == "Cast" or (op == "CastLike" and is_expanded_early(node))
 
 
 def unwrapped(node: Node) -> Node:
@@ -44,5 +46,6 @@ def unwrapped(node: Node) -> Node:
     if function is None or len(function.nodes) != 1 or len(node.inputs) != len(function.inputs):
         return node
     (inner,) = function.nodes
-    is_direct = (inner.inputs, inner.outputs) == (tuple(function.inputs), tuple(function.outputs))
+    orders = [inner.inputs, inner.inputs[::-1]] if inner.op in COMMUTING else [inner.inputs]
+    is_direct = tuple(function.inputs) in orders and inner.outputs == tuple(function.outputs)
     return unwrapped(inner) if is_direct else node

@@ -28,36 +28,29 @@ from explorer.recognise.twins import Twins
 
 def nearest(view: Simplified, place: Standing, fusion: Fusion) -> tuple[Found | None, list[Reason]]:
     """The match with the fewest obstacles, and those."""
-    twins = view.twins(place.nodes)
     roots = place.nodes[::-1] if place.site.match else place.nodes[-1:]
     ways = (way for root in roots for each in fusion.patterns for way in matches(view, each, root))
     best: tuple[Found | None, list[Reason]] = (None, [])
     for found in ways:
         origins = [behind_passages(view, x)[0] for x in found.xs]
         if all(view.same(origins[0], x) or Twins().unite(origins[0], x) for x in origins):
-            twins |= view.twins(n for n in found.nodes[::-1] if n not in twins)
-            reasons = list(_around_match(view, fusion, found, twins))
+            reasons = list(_around_match(view, fusion, found))
             if not reasons:
                 return found, reasons
             if best[0] is None or len(reasons) < len(best[1]):
                 best = found, reasons
     if best[0] or not place.site.match:
         return best
-    return None, list(_unmatched(view, place, fusion, twins))
+    return None, list(_unmatched(view, place, fusion))
 
 
-def _around_match(
-    view: Simplified, fusion: Fusion, found: Found, twins: obstacles.Twins
-) -> Iterator[Reason]:
+def _around_match(view: Simplified, fusion: Fusion, found: Found) -> Iterator[Reason]:
     root, x = found.nodes[0], found.xs[0]
     inner = [*found.nodes[::-1], *found.passages]
     # FastGeluFusion forgets to check that nothing else reads x * 0.5.
     half = _halving(found) if fusion.op == "FastGelu" else None
-    halves = [half, *twins.get(half, ())] if half else []
-    unchecked = (
-        half.id if half and not any(view.is_exported(n.outputs[0]) for n in halves) else None
-    )
-    for each in obstacles.entanglements(view, inner, root, twins):
+    unchecked = half.id if half and not view.merging.twins_of(half).exported else None
+    for each in obstacles.entanglements(view, inner, root):
         if each.nodes[0] != unchecked or each.code == "split-across-scopes":
             yield each
     yield from obstacles.passages(view, found.passages)
@@ -95,9 +88,7 @@ def in_context(
         yield CODES.reason("input-from-cast", message, producer.id)
 
 
-def _unmatched(
-    view: Simplified, place: Standing, fusion: Fusion, twins: obstacles.Twins
-) -> Iterator[Reason]:
+def _unmatched(view: Simplified, place: Standing, fusion: Fusion) -> Iterator[Reason]:
     """No pattern fits. Says how the spelling differs, and what else would stand in the way."""
     site, nodes = place.site, place.nodes
     assert site.match
@@ -116,10 +107,11 @@ def _unmatched(
         listed = ", ".join(f"`{node.id}` ({unwrapped(node).op})" for node in foreign or work)
         message = f"It is spelled {site.formula}, with {listed}; {wanted}."
         yield reason("other-spelling", message, foreign or work)
-    yield from obstacles.entanglements(view, nodes, nodes[-1], twins)
+    yield from obstacles.entanglements(view, nodes, nodes[-1])
     yield from obstacles.passages(view, filter(is_passage, nodes))
+    outer = {*site.match.multipliers, *site.match.divisors}
     for node in work:
-        for value in node.inputs:
+        for value in (each for each in node.inputs if each not in outer):
             if view.constants.is_static(value) and "int" not in str(value.dtype):
                 yield from obstacles.constant(view, node, view.source(value), ANY_NUMBER)
     yield from obstacles.duplicated_dequantize(view, site.match.input)
@@ -139,8 +131,7 @@ def fusing(view: Simplified, fusion: Fusion, found: Found) -> Finding:
             faults.append(CODES.reason("backend-changes-shape", message, reader.id))
     if fusion.op == "FastGelu":
         half = _halving(found)
-        twins = view.twins(found.nodes[::-1])
-        for each in obstacles.entanglements(view, found.nodes, found.nodes[0], twins):
+        for each in obstacles.entanglements(view, found.nodes[::-1], found.nodes[0]):
             message = (
                 f"{each.message} onnxruntime's fusion deletes `{half.id}` all the same, and then "
                 "refuses to load its own result."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +13,8 @@ import onnxruntime as ort
 
 from explorer.backends.base import Finding
 from explorer.backends.onnxruntime.convolutions import convolution_before
+from explorer.backends.onnxruntime.kernels import unwrapped
+from explorer.backends.onnxruntime.merging import Twins
 from explorer.backends.onnxruntime.patterns import is_passage
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.backends.onnxruntime.standing import Standing, eliminated
@@ -80,9 +83,9 @@ def observe(
     model: OnnxModel, view: Simplified, places: Sequence[Standing], level: str
 ) -> dict[str, Finding]:
     """`model` is the decided one, and `view` shows it."""
-    twins = {place.site.id: view.twins(place.nodes) for place in places}
+    groups = {group: None for place in places for group in view.merging.twins(place.nodes).values()}
     watched = {node: None for place in places for node in place.nodes}
-    watched |= {twin: None for each in twins.values() for group in each.values() for twin in group}
+    watched |= {twin: None for group in groups for twin in group.nodes}
     proto = model.native
     names = {node: node.native.name for node in watched}
     if any(node.graph.kind != "main" or node.id != name for node, name in names.items()):
@@ -90,10 +93,10 @@ def observe(
         proto = _tagged(model, {node.outputs[0].id: name for node, name in names.items()})
     result = _Result(optimized(proto, model, level), names, view, proto is not model.native)
     # A fused op may have lost every name, so those that can be traced are claimed first.
-    traced = {place.site.id: result.traced(place, twins[place.site.id]) for place in places}
+    traced = [result.traced(place) for place in places]
     return {
-        place.site.id: traced[place.site.id] or result.untraced(place, twins[place.site.id])
-        for place in places
+        place.site.id: finding or result.untraced(place)
+        for place, finding in zip(places, traced, strict=True)
     }
 
 
@@ -136,7 +139,9 @@ class _Result:
         self._left: set[tuple[str, str]] = set()
         self._fused: dict[tuple[str, str], onnx.NodeProto] = {}
         self._unclaimed: dict[int, onnx.NodeProto] = {}
-        self._fused_gates: dict[Node, str] = {}
+        self._fused_gates: dict[Twins, str] = {}
+        self._successors = cache(self._claim_successors)
+        self._any_left = cache(lambda twins: any(map(self._is_left, twins.nodes)))
         # Those that no fused op yields.
         self._tensors: set[str] = set()
         origins: dict[str, onnx.NodeProto] = {}
@@ -162,37 +167,48 @@ class _Result:
     def _gates(self, place: Standing) -> list[Node]:
         """The nodes that a fusion, and nothing else, takes away."""
         work = [node for node in place.nodes if not is_passage(node)]
-        return [node for node in work if node.op not in _ARITHMETIC] or work[-1:]
+        return [node for node in work if unwrapped(node).op not in _ARITHMETIC] or work[-1:]
+
+    def _gate_twins(self, place: Standing) -> Iterable[Twins]:
+        return self._view.merging.twins(self._gates(place)).values()
 
     def _results(self, nodes: Iterable[Node]) -> list[str]:
         results = [copy for node in nodes for copy in self._view.copies(node.outputs[0])]
         ends = [n.outputs[0] for n in self._view.readers(results) if n.op == "Identity"]
         return [value.name for value in (*results, *ends)]
 
-    def traced(self, place: Standing, twins: Mapping[Node, list[Node]]) -> Finding | None:
-        nodes = [*place.nodes, *(twin for group in twins.values() for twin in group)]
-        clues = [*(self._names[node] for node in nodes), *self._results(nodes)]
-        if place.activation == "hardswish" and place.x:
-            chain = convolution_before(self._view, place.x)
-            clues += [f"{node.outputs[0].name}_nchwc" for node in chain]
-        ops = [op for clue in clues if (op := self._fused.get((place.activation, clue)))]
+    def _claim_named(self, activation: str, clues: Iterable[str]) -> list[str]:
+        """The types of the fused ops that bear one of these names."""
+        ops = [op for clue in clues if (op := self._fused.get((activation, clue)))]
         for op in ops:
             self._unclaimed.pop(id(op), None)
+        return list(dict.fromkeys(op.op_type for op in ops))
+
+    def _claim_successors(self, activation: str, twins: Twins) -> list[str]:
+        names = (self._names[node] for node in twins.nodes)
+        return self._claim_named(activation, [*names, *self._results(twins.nodes)])
+
+    def traced(self, place: Standing) -> Finding | None:
+        groups = self._view.merging.twins(place.nodes).values()
+        ops = [op for twins in groups for op in self._successors(place.activation, twins)]
+        if place.activation == "hardswish" and place.x:
+            chain = convolution_before(self._view, place.x)
+            ops += self._claim_named("hardswish", (f"{n.outputs[0].name}_nchwc" for n in chain))
         if place.op and self._is_left(place.op):
             return Finding(True, op=place.op.op)
         if any(map(self._is_left, self._gates(place))):
             return Finding(False)
-        return self._claim(place, ops[0].op_type) if ops else None
+        return self._claim(place, ops[0]) if ops else None
 
     def _claim(self, place: Standing, op: str) -> Finding:
-        self._fused_gates.update(dict.fromkeys(self._gates(place), op))
+        self._fused_gates.update(dict.fromkeys(self._gate_twins(place), op))
         return Finding(True, op=op)
 
-    def untraced(self, place: Standing, twins: Mapping[Node, list[Node]]) -> Finding:
+    def untraced(self, place: Standing) -> Finding:
         """Its gates are gone, and no fused op bears one of its names."""
         root = place.nodes[-1]
-        merged = [twin for gate in self._gates(place) for twin in twins.get(gate, ())]
-        if any(map(self._is_left, merged)) or not place.site.match:
+        merged = self._gate_twins(place)
+        if any(map(self._any_left, merged)) or not place.site.match:
             return Finding(False)
         if shared := next(filter(None, map(self._fused_gates.get, merged)), None):
             return Finding(True, op=shared)

@@ -3,43 +3,40 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from explorer.backends.onnxruntime.codes import CODES
+from explorer.backends.onnxruntime.kernels import unwrapped
+from explorer.backends.onnxruntime.merging import Twins
 from explorer.backends.onnxruntime.patterns import Found, behind_passages
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.graph import Node, Value, shape_text
 from explorer.recognise.reasons import named, reason
 from explorer.recognise.sites import Reason
 
-Twins = Mapping[Node, list[Node]]
-
 _TOLERANCE = 1e-5
 # GeluFusion also takes this for the square root of 2.
 _SHORT_ROOT_TWO = 1.41421
 # A Quantize and Dequantize pair is copied to the far side of these.
 _KEEP_QUANTIZATION = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "MaxPool", "Slice")
-_MOST_BLAMED = 16
 
 
-def entanglements(
-    view: Simplified, nodes: Sequence[Node], root: Node, twins: Twins
-) -> Iterator[Reason]:
+def entanglements(view: Simplified, nodes: Sequence[Node], root: Node) -> Iterator[Reason]:
     """An intermediate may have one reader, in the same graph, and be no output."""
-    own = set(nodes).union(*(twins.get(node, ()) for node in nodes))
+    twins = view.merging.twins(nodes)
+    own = frozenset(twins.values())
     if outside := [node for node in nodes if view.scope(node) is not view.scope(root)]:
         message = f"{named(outside)} is outside the subgraph that holds `{root.id}`."
         yield reason("split-across-scopes", message, (*outside, root))
-    for node in filter(twins.__contains__, nodes):
+    for node, group in twins.items():
         value = node.outputs[0]
         if node is not root:
             if view.is_exported(value):
                 message = f"`{value.name}`, the result of `{node.id}`, is an output of the graph."
                 yield reason("intermediate-is-output", message, [node])
-            others = [each for each in view.readers([value]) if each not in own]
-            yield from _other_readers(view, node, others[:_MOST_BLAMED])
-        if twins[node]:
-            yield from _merged(view, node, twins[node], own, node is root)
+            yield from _other_readers(view, node, view.merging.strangers(node, own))
+        if len(group.nodes) > 1:
+            yield from _merged(view, node, group, own, node is root)
 
 
 def _other_readers(view: Simplified, node: Node, others: list[Node]) -> Iterator[Reason]:
@@ -54,24 +51,25 @@ def _other_readers(view: Simplified, node: Node, others: list[Node]) -> Iterator
 
 
 def _merged(
-    view: Simplified, node: Node, twins: list[Node], own: set[Node], is_root: bool
+    view: Simplified, node: Node, twins: Twins, own: frozenset[Twins], is_root: bool
 ) -> Iterator[Reason]:
     """Equal nodes become one that has all their readers, but one that is an output stays."""
-    survivors = view.survivors([node, *twins])
-    merged = [] if node in survivors[1:] else [each for each in twins if each not in survivors[1:]]
-    readers = () if is_root else view.readers(twin.outputs[0] for twin in merged)
-    others = [each for each in readers if each not in own][:_MOST_BLAMED]
-    if others:
+    readers = view.merging.strangers(twins, own) if node in twins.merged and not is_root else []
+    direct = view.merging.strangers(node, own) if readers else []
+    if others := [each for each in readers if each not in direct]:
+        merged = twins.besides(node, twins.merged)
         message = (
             f"`{node.id}` computes the same as {named(merged)}. onnxruntime merges them first, "
             f"and the result is then also read by {named(others)}."
         )
-        blamed = (node, *merged[:_MOST_BLAMED], *others)
+        blamed = (node, *merged, *others)
         yield CODES.reason("merged-with-twin", message, *(each.id for each in blamed))
-    shares_input = len(survivors) > 1 and not own.isdisjoint(map(view.producer, node.inputs))
-    exported = [each for each in twins if view.is_exported(each.outputs[0])]
-    if shares_input or (not is_root and survivors[0] in exported and node not in survivors):
-        blamed = (node, *(exported or twins)[:_MOST_BLAMED])
+    shares_input = len(twins.merged) < len(twins.nodes) and any(
+        view.producer(value) in group.nodes for value in node.inputs for group in own
+    )
+    into_output = not is_root and twins.first in twins.exported and node not in twins.exported
+    if shares_input or into_output:
+        blamed = (node, *(twins.besides(node, twins.exported) or twins.besides(node)))
         message = (
             f"`{node.id}` computes the same as {named(blamed[1:])}, and one of them is an output "
             "of the graph. onnxruntime merges what it can of the two, so they share intermediates."
@@ -87,9 +85,10 @@ def passages(view: Simplified, nodes: Iterable[Node]) -> Iterator[Reason]:
         yield reason("quantized-inside", message, quantizing)
     for node in kept:
         if node not in quantizing:
-            target = f" to {node.outputs[0].dtype}" if node.op.startswith("Cast") else ""
+            op = unwrapped(node).op
+            target = f" to {node.outputs[0].dtype}" if op.startswith("Cast") else ""
             message = (
-                f"The pattern passes through `{node.id}`, a {node.op}{target}, which onnxruntime "
+                f"The pattern passes through `{node.id}`, a {op}{target}, which onnxruntime "
                 "does not remove before it looks for the pattern."
             )
             yield reason("pass-through", message, [node])

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from explorer.backends.onnxruntime.kernels import unwrapped
+from explorer.backends.onnxruntime.kernels import COMMUTING, unwrapped
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.graph import Node, Value
 
@@ -18,7 +18,6 @@ X = "x"
 ANY_NUMBER = math.nan
 Pattern = str | float | tuple["Pattern", ...]
 
-_COMMUTING = ("Add", "Mul")
 _PASSAGES = (
     "Identity",
     "Dropout",
@@ -102,7 +101,8 @@ def ops_in(pattern: Pattern) -> list[str]:
 
 
 def is_passage(node: Node) -> bool:
-    return node.op in _PASSAGES or (node.op in _VARIADIC and len(node.inputs) == 1)
+    op = unwrapped(node).op
+    return op in _PASSAGES or (op in _VARIADIC and len(node.inputs) == 1)
 
 
 def behind_passages(view: Simplified, value: Value) -> tuple[Value, tuple[Node, ...]]:
@@ -120,7 +120,7 @@ def matches(view: Simplified, pattern: Pattern, node: Node) -> Iterator[Found]:
     inner = unwrapped(node)
     if inner.op != op or inner.domain or len(node.inputs) != len(parts) or view.forwarded(node):
         return
-    for inputs in (node.inputs, node.inputs[::-1]) if op in _COMMUTING else (node.inputs,):
+    for inputs in (node.inputs, node.inputs[::-1]) if op in COMMUTING else (node.inputs,):
         ways = [Found((node,))]
         for part, value in zip(parts, inputs, strict=True):
             ways = [way + more for way in ways for more in _operand(view, part, value, node)]

@@ -11,11 +11,7 @@ from explorer.backends.onnxruntime.codes import CODES
 from explorer.backends.onnxruntime.kernels import has_kernel, is_expanded_early
 from explorer.backends.onnxruntime.matching import fusing, in_context, nearest
 from explorer.backends.onnxruntime.obstacles import duplicated_dequantize
-from explorer.backends.onnxruntime.patterns import (
-    FUSIONS,
-    Found,
-    Fusion,
-)
+from explorer.backends.onnxruntime.patterns import FUSIONS, Found, Fusion
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.backends.onnxruntime.standing import Standing, eliminated
 from explorer.backends.onnxruntime.widening import Widening
@@ -62,6 +58,7 @@ class Predictor:
             return self.view, eliminated(place, f"Nothing calls the function `{function.id}`.")
         views = [Simplified(self.draft.patch, {function: call}) for call in function.callers[1:]]
         findings = {view: self._in_call(place, view) for view in (self.view, *views)}
+        findings = {v: each for v, each in findings.items() if not each.moot} or findings
         view = min(findings, key=lambda each: findings[each].fuses)
         reasons = (_as_recognised(place, r) for each in findings.values() for r in each.reasons)
         return view, replace(findings[view], reasons=tuple(dict.fromkeys(reasons)))
@@ -69,6 +66,9 @@ class Predictor:
     def _in_call(self, place: Standing, view: Simplified) -> Finding:
         if place.x and self.level != "disable" and view.constants.is_folded(place.x):
             message = f"`{place.x.name}` is a constant, so the result is computed ahead of time."
+            return eliminated(place, message)
+        if self.level != "disable" and (owner := view.dropped_by(place.nodes[-1])):
+            message = f"`{owner.id}` has a constant condition, and never takes this branch."
             return eliminated(place, message)
         if place.op:
             return self._fused_op(place, place.op, view)

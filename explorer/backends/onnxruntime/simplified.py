@@ -6,11 +6,13 @@ question is answered from the neighbourhood, so the cost does not grow with the 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from explorer.backends.onnxruntime.folding import Folding, is_static_shape
-from explorer.backends.onnxruntime.kernels import is_cast, unwrapped
+from explorer.backends.onnxruntime.kernels import has_kernel, is_cast, unwrapped
+from explorer.backends.onnxruntime.merging import Merging
 from explorer.dtypes import FLOATS
+from explorer.formats.onnx.tensors import bodies_of
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Graph, Node, Value
 from explorer.patch import Patch
@@ -18,7 +20,6 @@ from explorer.patch import Patch
 # The operand that leaves the other unchanged, and the places where it may stand.
 _NEUTRAL = {"Add": (0, (0, 1)), "Sub": (0, (1,)), "Mul": (1, (0, 1)), "Div": (1, (1,))}
 _DEEPEST_COMPARISON = 24
-_TWIN_REACH = 2
 
 
 class Simplified:
@@ -34,20 +35,41 @@ class Simplified:
         self.calls = calls or {}
         self.widened = widened
         self.constants = Folding(patch, self.source)
+        self.merging = Merging(self)
         self._forwarded: dict[Node, Value | None] = {}
         self._same: dict[tuple[Value, Value], bool] = {}
-        self._equals: dict[Value, list[Value]] = {}
-        self._alike: dict[Value, dict[Hashable, list[Node]]] = {}
-        self._orders: dict[Graph, dict[Node, int]] = {}
+        self._readers: dict[Value, list[Node]] = {}
 
     def call_of(self, graph: Graph) -> Node | None:
         assert isinstance(graph, OnnxGraph)
         return self.calls.get(graph) or next(iter(graph.callers), None)
 
     def scope(self, node: Node) -> Graph:
-        """The graph that it is in once functions are inlined."""
-        call = self.call_of(node.graph)
-        return self.scope(call) if call else node.graph
+        """The graph that it is in once functions, and branches that always run, are inlined."""
+        outer = self._inlined_at(node.graph)
+        return self.scope(outer) if outer else node.graph
+
+    def _inlined_at(self, graph: Graph) -> Node | None:
+        return self.call_of(graph) or (graph.owner if self._always_runs(graph) else None)
+
+    def _always_runs(self, graph: Graph) -> bool | None:
+        """For a branch of an If whose condition is a constant; None for every other graph."""
+        owner = graph.owner
+        if owner is None or owner.op != "If" or not owner.inputs:
+            return None
+        condition = self.constants.scalar(owner.inputs[0])
+        if condition is None:
+            return None
+        name, _ = list(bodies_of(owner.native))[owner.bodies.index(graph)]
+        return bool(condition.value) == (name == "then_branch")
+
+    def dropped_by(self, node: Node) -> Node | None:
+        """The If that never runs it."""
+        graph = node.graph
+        if self._always_runs(graph) is False:
+            return graph.owner
+        outer = graph.owner or self.call_of(graph)
+        return self.dropped_by(outer) if outer else None
 
     def source(self, value: Value) -> Value:
         """The tensor that its readers are given instead."""
@@ -74,7 +96,8 @@ class Simplified:
         given: Value | None = value
         while given:
             node = self.patch.producer(given)
-            if node and node.op == "Cast" and (target := node.attributes.get("to")) in FLOATS:
+            cast = node and unwrapped(node)
+            if cast and cast.op == "Cast" and (target := cast.attributes.get("to")) in FLOATS:
                 return str(target)
             if given.dtype or given.graph.kind != "function":
                 return given.dtype
@@ -86,10 +109,11 @@ class Simplified:
         if node not in self._forwarded:
             # Set first: folding an operand may lead back here.
             self._forwarded[node] = None
-            if node.inputs and not node.domain and not self.is_exported(node.outputs[0]):
+            inner = unwrapped(node)
+            if node.inputs and not inner.domain and not self.is_exported(node.outputs[0]):
                 given = self._unchanged_input(node)
                 # Of several inputs, the one that is passed on must come from a node nearby.
-                has_others = len(node.inputs) > 1 and node.op != "CastLike"
+                has_others = len(node.inputs) > 1 and inner.op != "CastLike"
                 if given and (not has_others or self._is_computed_beside(given, node)):
                     self._forwarded[node] = given
         return self._forwarded[node]
@@ -104,18 +128,17 @@ class Simplified:
             value = given
 
     def _unchanged_input(self, node: Node) -> Value | None:
-        x, result = node.inputs[0], node.outputs[0]
-        if node.op == "Identity":
+        op, x, result = unwrapped(node).op, node.inputs[0], node.outputs[0]
+        if op == "Identity":
             return x
-        if node.op == "Dropout":
+        if op == "Dropout":
             return None if any(v.consumers or v.is_output for v in node.outputs[1:]) else x
-        if is_cast(node) or (node.op == "CastLike" and self.widened):
-            dtypes = {self.dtype(x), self.dtype(result)}
-            idle = len(dtypes) == 1 or (self.widened and dtypes == {"float16", "float32"})
-            return x if idle or (self.widened and self._is_round_trip(node)) else None
-        if node.op == "Expand":
+        if is_cast(node) or (op == "CastLike" and self.widened):
+            idle = self.dtype(x) == self.dtype(result)
+            return x if idle or (self.widened and self._is_idle_once_widened(node)) else None
+        if op == "Expand":
             return x if is_static_shape(x) and x.type.shape == result.type.shape else None
-        neutral, places = _NEUTRAL.get(node.op, (0, ()))
+        neutral, places = _NEUTRAL.get(op, (0, ()))
         for place in places if len(node.inputs) == 2 else ():
             number = self.constants.scalar(node.inputs[place])
             if number and number.value == neutral:
@@ -124,6 +147,16 @@ class Simplified:
                 return other if shape is not None and len(shape) >= len(number.shape) else None
         return None
 
+    def _is_idle_once_widened(self, cast: Node) -> bool:
+        dtypes = self.dtype(cast.inputs[0]), self.dtype(cast.outputs[0])
+        if dtypes != ("float16", "float32"):
+            return dtypes == ("float32", "float16") or self._is_round_trip(cast)
+        # A tensor that stays float16 gets a second Cast for its other readers.
+        x = self.source(cast.inputs[0])
+        node = self.patch.producer(x)
+        stays_half = node is None or has_kernel(unwrapped(node), "float16")
+        return self.dtype(x) != "float16" or self.constants.is_static(x) or not stays_half
+
     def _is_round_trip(self, cast: Node) -> bool:
         """Whether it is either half of a cast to float64 and straight back."""
         wide = next((v for v in (*cast.outputs, *cast.inputs) if self.dtype(v) == "float64"), None)
@@ -131,19 +164,22 @@ class Simplified:
         return all(node and node.op == "Cast" for node in both)
 
     def is_exported(self, value: Value) -> bool:
-        """Whether it is an output of the main graph or of a body; a function's does not count."""
-        if not value.is_output or value.graph.kind != "function":
+        """Whether it is an output of the main graph or of a body that is not inlined."""
+        if not value.is_output or not (
+            value.graph.kind == "function" or self._always_runs(value.graph)
+        ):
             return value.is_output
         return any(map(self.is_exported, self._returned_as(value)))
 
     def exported_as(self, value: Value) -> Value | None:
         """The output that it is, or becomes when a lone Identity in front of that is dropped."""
-        readers = list(self.readers([value]))
-        results = [readers[0].outputs[0]] if [n.op for n in readers] == ["Identity"] else []
+        readers = self._readers_of(value)
+        is_lone = len(readers) == 1 and unwrapped(readers[0]).op == "Identity"
+        results = [readers[0].outputs[0]] if is_lone else []
         return next(filter(self.is_exported, [value, *results]), None)
 
     def _returned_as(self, value: Value) -> Iterator[Value]:
-        if value.is_output and (call := self.call_of(value.graph)):
+        if value.is_output and (call := self._inlined_at(value.graph)):
             for result, name in zip(value.graph.outputs, call.native.output, strict=False):
                 if result is value and name:
                     yield call.graph.values[name]
@@ -166,12 +202,24 @@ class Simplified:
 
     def readers(self, values: Iterable[Value]) -> Iterator[Node]:
         """The nodes that are left to read them."""
-        for copy in (copy for value in values for copy in self.copies(value)):
-            for node in self.patch.consumers(copy):
-                folded = node.op == "Shape" and is_static_shape(copy)
-                folded |= node.op == "CastLike" and node.inputs[0] is not copy and is_cast(node)
-                if not folded and not self._entered(node) and self.forwarded(node) is not copy:
-                    yield node
+        return (node for value in values for node in self._readers_of(value))
+
+    def _readers_of(self, value: Value) -> list[Node]:
+        if value not in self._readers:
+            self._readers[value] = [
+                node
+                for copy in self.copies(value)
+                for node in self.patch.consumers(copy)
+                if self._still_reads(node, copy)
+            ]
+        return self._readers[value]
+
+    def _still_reads(self, node: Node, value: Value) -> bool:
+        if node.op == "Shape" and is_static_shape(value):
+            return False
+        if node.op == "CastLike" and node.inputs[0] is not value and is_cast(node):
+            return False
+        return not (self._entered(node) or self.forwarded(node) is value or self.dropped_by(node))
 
     def same(self, a: Value, b: Value, depth: int = 0) -> bool:
         """Whether it sees that they are equal. It does not know that Add and Mul commute."""
@@ -196,71 +244,3 @@ class Simplified:
             and p.outputs.index(a) == q.outputs.index(b)
             and all(self.same(u, v, depth) for u, v in zip(p.inputs, q.inputs, strict=True))
         )
-
-    def twins(self, nodes: Iterable[Node]) -> dict[Node, list[Node]]:
-        """For each of a site's nodes, given in model order, the others that compute the same."""
-        return {
-            node: [
-                twin
-                for value in self._equal_to(node.outputs[0], _TWIN_REACH)
-                if (twin := self.patch.producer(value)) and twin is not node
-            ]
-            for node in nodes
-            if node.inputs and not self.forwarded(node)
-        }
-
-    def _equal_to(self, value: Value, reach: int) -> list[Value]:
-        """Twins read the same tensor or twins of it, so they are found among its readers."""
-        if value in self._equals:
-            return self._equals[value]
-        node = self.patch.producer(value)
-        variables = [v for v in node.inputs if not self.constants.is_static(v)] if node else []
-        if not node or not variables or reach < 0:
-            return [value]
-        least_read = min(map(self.source, variables), key=lambda each: len(each.consumers))
-        anchors = self._equal_to(least_read, reach - 1)
-        if anchors[0] not in self._alike:
-            groups = self._alike[anchors[0]] = {}
-            for reader in dict.fromkeys(self.readers(anchors)):
-                groups.setdefault(self._likeness(reader), []).append(reader)
-        place = node.outputs.index(value)
-        alike = self._alike[anchors[0]].get(self._likeness(node), ())
-        results = (each.outputs[place] for each in alike if place < len(each.outputs))
-        equal = [each for each in results if self.same(each, value)] or [value]
-        self._equals.update(dict.fromkeys(equal, equal))
-        return equal
-
-    def _likeness(self, node: Node) -> Hashable:
-        return unwrapped(node).op, *(
-            self.constants.sharing_key(self.source(v)) for v in node.inputs
-        )
-
-    def survivors(self, group: list[Node]) -> list[Node]:
-        """Of equal nodes, the one that the others are merged into, then those that are outputs."""
-        exported = [node for node in group if self.is_exported(node.outputs[0])]
-        if not exported or len(group) == 1:
-            return group[:1]
-        first = min(group, key=self._order(group[0].graph).__getitem__)
-        return list(dict.fromkeys([first, *exported]))
-
-    def _order(self, graph: Graph) -> dict[Node, int]:
-        """onnxruntime's own: depth first from the last result, the latest input first."""
-        if graph not in self._orders:
-            places = {node: place for place, node in enumerate(self.patch.nodes(graph))}
-            inputs = {
-                node: sorted(
-                    (p for p in set(map(self.patch.producer, node.reads())) if p and p in places),
-                    key=places.__getitem__,
-                )
-                for node in places
-            }
-            inner = set().union(*inputs.values())
-            order = self._orders[graph] = {}
-            pending = [(node, False) for node in places if node not in inner]
-            while pending:
-                node, is_finished = pending.pop()
-                if is_finished:
-                    order[node] = len(order)
-                elif node in inputs:
-                    pending += [(node, True), *((each, False) for each in inputs.pop(node))]
-        return self._orders[graph]

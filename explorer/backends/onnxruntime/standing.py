@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from explorer.backends.base import Finding
 from explorer.backends.diagnosing import is_fused
 from explorer.backends.onnxruntime.codes import CODES
-from explorer.backends.onnxruntime.patterns import (
-    is_passage,
-)
+from explorer.backends.onnxruntime.patterns import is_passage
 from explorer.draft import Draft
 from explorer.graph import Node, Value
 from explorer.recognise.sites import Site
@@ -44,4 +42,4 @@ def standing(draft: Draft, site: Site) -> Standing | None:
 
 
 def eliminated(place: Standing, message: str) -> Finding:
-    return Finding(False, (CODES.reason("eliminated", message, *place.site.nodes),))
+    return Finding(False, (CODES.reason("eliminated", message, *place.site.nodes),), moot=True)

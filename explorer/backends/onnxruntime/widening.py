@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from explorer.backends.onnxruntime.folding import LARGEST_SHARED
 from explorer.backends.onnxruntime.kernels import has_kernel, is_expanded_early
+from explorer.backends.onnxruntime.merging import Twins
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.formats.base import Model
 from explorer.graph import Node, Value
@@ -29,6 +30,7 @@ class Widening:
         self._view = view
         self._unread = self._nodes()
         self._readers: dict[Hashable, list[Node]] = {}
+        self._other_readers = cache(self._first_outside)
 
     def _nodes(self) -> Iterator[Node]:
         """Subgraphs are passed over."""
@@ -40,7 +42,8 @@ class Widening:
         if not node.inputs or node.callee or has_kernel(node, "float16"):
             return
         for given in node.inputs:
-            if given.producer is None or given.producer.op in _YIELD_CONSTANTS:
+            may_be_constant = given.producer is None or given.producer.op in _YIELD_CONSTANTS
+            if may_be_constant and self._view.dtype(given) == "float16":
                 value = self._view.source(given) if self._view.constants.is_static(given) else None
                 if value and value.dtype == "float16" and self._view.constants.is_folded(value):
                     yield from () if self._view.forwarded(node) else (value,)
@@ -60,10 +63,13 @@ class Widening:
         """One that keeps this constant in float16, by reading it or a constant equal to it."""
         if value.dtype != "float16":
             return None
-        readers, place = self._readers.setdefault(self._key(value), []), 0
+        return self._other_readers(self._key(value), self._view.merging.twins_of(reader))
+
+    def _first_outside(self, key: Hashable, twins: Twins) -> Node | None:
+        readers, place = self._readers.setdefault(key, []), 0
         while place < len(readers) or self._read_on():
             if place < len(readers):
-                if not self._view.same(readers[place].outputs[0], reader.outputs[0]):
+                if readers[place] not in twins.nodes:
                     return readers[place]
                 place += 1
         return None
@@ -94,14 +100,18 @@ class Widening:
 
     @cached_property
     def has_second_round(self) -> bool:
-        small = []
-        for node in self._nodes():
-            if self._has_own_constant(node):
-                return True
-            for value in self._widened_constants(node):
-                # A weight answers at once. A small constant may have equals anywhere.
-                is_weight = value.constant and value.constant.size > LARGEST_SHARED
-                if is_weight and len(self._view.patch.consumers(value)) == 1:
-                    return True
-                small.append((value, node))
-        return any(self.other_reader(*use) is None for use in small)
+        # A weight answers at once. A small constant may have equals anywhere.
+        if any(self._reads_weight(node) or self._has_own_constant(node) for node in self._nodes()):
+            return True
+        uses = ((value, node) for node in self._nodes() for value in self._widened_constants(node))
+        return any(self.other_reader(*use) is None for use in uses)
+
+    def _reads_weight(self, node: Node) -> bool:
+        """Whether it alone reads a large float16 constant, as float32."""
+        return any(
+            (weight := value.constant)
+            and weight.size > LARGEST_SHARED
+            and value in self._widened_constants(node)
+            and len(self._view.patch.consumers(value)) == 1
+            for value in node.inputs
+        )

@@ -61,7 +61,8 @@ def provider_for(
         name, listed, max_rank = provider.lower(), _listed(model_format), _COREML_MAX_RANK
         runtime = None if changes else (_COREML, {"ModelFormat": model_format})
     else:
-        name, listed = "your list of ops", frozenset(map(_parse, _texts(provider)))
+        name, listed = "your list of ops", frozenset()
+        added += _texts(provider)
     for text in (*added, *removed):
         _refuse_misspelling(text, listed, model)
     ops = listed | frozenset(map(_parse, added))

@@ -238,6 +238,8 @@ _RULES: dict[str, Callable[[_Compound], None]] = {
     "FusedConv": _fused_conv,
     "FusedGemm": _fused_gemm,
     "FusedMatMul": _fused_matmul,
+    # FusedMatMul's earlier name.
+    "TransposeMatMul": _fused_matmul,
     "BiasGelu": _biased("gelu"),
     "FastGelu": _biased("gelu_tanh"),
 }
