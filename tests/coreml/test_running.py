@@ -8,6 +8,7 @@ import pytest
 import explorer
 from explorer.errors import CannotRunError
 from explorer.formats.coreml.library import coremltools
+from explorer.numerics import check_models
 from tests.coreml import programs as p
 from tests.coreml.programs import ct, mb, program, swish
 
@@ -281,3 +282,60 @@ def test_macos_uses_predict(monkeypatch):
     np.testing.assert_allclose(results[probe], [[10, 20, 30]])
     with pytest.raises(CannotRunError, match="Core ML says: no plan"):
         runner.run({"x": pixels})
+
+
+def test_a_wrong_second_function_fails_though_its_output_is_a_site():
+    def model(seed):
+        source = coremltools("converters.mil").Program()
+        for name, own in (("first", 0), ("second", seed)):
+            made = program(lambda x: swish(p.dense(x, seed=own), name="y"), target="iOS18")  # noqa: B023
+            source.add_function(name, made.functions["main"])
+        return explorer.load(source).model
+
+    assert check_models(model(0), model(0)).passed
+    wrong = check_models(model(0), model(1))
+    assert wrong.status == "failed"
+    assert "second.y" in wrong.cause
+
+
+@pytest.mark.parametrize("kind", ["mlprogram", "neuralnetwork"])
+@pytest.mark.parametrize(("labels", "others"), [("abc", "cba"), ((1, 2, 3), (1, 2, 4))])
+def test_a_classifier_with_other_labels_fails(kind, labels, others):
+    def model(classes):
+        source = program(
+            lambda x: mb.softmax(x=swish(p.dense(x, 3)), name="p"), (1, 4), target="iOS15"
+        )
+        config = ct.ClassifierConfig(list(classes))
+        return explorer.load(p.convert(source, convert_to=kind, classifier_config=config)).model
+
+    assert check_models(model(labels), model(labels)).passed
+    assert "class labels" in check_models(model(labels), model(others)).cause
+
+
+def test_topk():
+    x = p.sample(2, 4)
+    source = program(lambda x: mb.topk(x=x, k=2, ascending=True))
+    values, places = p.run(explorer.load(source).model, x=x)
+    np.testing.assert_array_equal(values, np.sort(x)[:, :2])
+    np.testing.assert_array_equal(places, np.argsort(x)[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (lambda x: mb.reduce_l2_norm(x=x, axes=[1]), lambda x: np.linalg.norm(x, axis=1)),
+        (lambda x: mb.reduce_l1_norm(x=x, axes=[1]), lambda x: np.abs(x).sum(1)),
+        (lambda x: mb.reduce_prod(x=x, axes=[0]), lambda x: x.prod(0)),
+        (lambda x: mb.reduce_argmin(x=x, axis=1), lambda x: x.argmin(1)),
+        (
+            lambda x: mb.gather_along_axis(
+                x=x, indices=mb.reduce_argmax(x=x, axis=1, keep_dims=True), axis=1
+            ),
+            lambda x: x.max(1, keepdims=True),
+        ),
+    ],
+)
+def test_a_networks_reductions(body, expected):
+    model = p.convert(program(body, target="iOS15"), convert_to="neuralnetwork")
+    x = p.sample(2, 4)
+    np.testing.assert_allclose(p.run(explorer.load(model).model, x=x)[0], expected(x), rtol=1e-5)

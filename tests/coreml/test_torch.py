@@ -17,6 +17,13 @@ try:
 except ImportError:
     missing("torch and transformers")
 
+pytestmark = [
+    # coremltools calls its own deprecated function for each op that it converts.
+    pytest.mark.filterwarnings("ignore:Function _TORCH_OPS_REGISTRY:DeprecationWarning"),
+    # torch.export copies its own deprecated class.
+    pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning"),
+]
+
 SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
 IDS = torch.tensor([[5, 63, 0, 17, 9, 2]], dtype=torch.int32)
 
@@ -34,7 +41,8 @@ def clip_text():
     config = transformers.CLIPTextConfig(
         vocab_size=64, num_attention_heads=2, bos_token_id=0, eos_token_id=2, **SIZES
     )
-    return Hidden(transformers.CLIPTextModel(config)), IDS
+    # Its first output is pooled at the last token, which takes an argmax and a gather.
+    return Hidden(transformers.CLIPTextModelWithProjection(config)), IDS
 
 
 def clip_vision():

@@ -205,11 +205,11 @@ def test_only_the_lines_that_must_change_do():
     site = session.sites[0]
     session.apply(site)
     before, after = path.read_text().splitlines(), session.result().splitlines()
-    expected = list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]
+    expected = list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:]
     removed = [line.split()[3] for line in expected if line.startswith("-")]
     assert removed == ['"tosa.const"()', "tosa.mul", "tosa.sigmoid", "tosa.mul"]
     shown = session.model.text_diff(session.preview(site)).splitlines()[2:]
-    assert [line[:300] for line in shown] == [line[:300] for line in expected]
+    assert [line[:120] for line in shown] == [line[:120] for line in expected]
 
 
 def test_an_unranked_site_is_refused():
@@ -218,13 +218,12 @@ def test_an_unranked_site_is_refused():
         session.apply("%y")
 
 
-def test_a_users_activation_is_found_and_refused():
+def test_a_users_activation_cannot_replace_another():
     explorer.define_activation("xtanh", lambda x: x * np.tanh(x), "XTanh", domain="my")
     try:
-        session = explorer.load(function("t = tanh x; y = mul x t"))
-        assert [site.activation for site in session.sites] == ["xtanh"]
+        session = explorer.load(function(SILU))
         with pytest.raises(explorer.ExplorerError, match="%y: xtanh cannot be written as MLIR"):
-            session.apply("%y")
+            session.substitute("%y", "xtanh")
     finally:
         explorer.forget_activation("xtanh")
 
@@ -242,3 +241,50 @@ def test_saving_protects_the_source_and_refuses_an_invalid_result(tmp_path):
     with pytest.raises(explorer.ExplorerError, match=r"was not saved.*math\.nope"):
         session.save(source, overwrite=True)
     assert source.read_text() == function(SILU)
+
+
+STATIC, DYNAMIC = "tensor<2x4xf32>", "tensor<?x4xf32>"
+
+
+@pytest.mark.parametrize(("given", "yielded"), [(STATIC, DYNAMIC), (DYNAMIC, STATIC)])
+def test_a_size_that_only_one_of_the_types_states(given, yielded):
+    text = f"""func.func @f(%x: {given}) -> {yielded} {{
+      %s = tosa.sigmoid %x : ({given}) -> {given}
+      %y = tosa.mul %x, %s : ({given}, {given}) -> {yielded}
+      return %y : {yielded}
+    }}"""
+    assert verdicts(explorer.load(reprinted(fused(text).result()))) == [("SiLU", "fused")]
+
+
+@pytest.mark.parametrize(
+    "site",
+    [
+        "%s = tosa.sigmoid %x : (T) -> T\n%y = tosa.mul %x, %s : (T, T) -> T",
+        "%one = arith.constant dense<1.0> : T\n%n = arith.negf %x : T\n%e = math.exp %n : T\n"
+        "%d = arith.addf %e, %one : T\n%y = arith.divf %x, %d : T",
+    ],
+    ids=["tosa", "arith"],
+)
+@pytest.mark.parametrize(
+    "around",
+    [
+        "%r = scf.for %i = %k to %k step %k iter_args(%x = %a) -> (T) {\nSITE\nscf.yield %y : T\n}",
+        "%x = my.load @weights : T\nSITE\n%r = math.absf %y : T",
+        "%x = math.fpowi %a, %p : T, tensor<2x4xi32>\nSITE\n%r = math.absf %y : T",
+    ],
+    ids=["loop", "unknown-op", "two-types"],
+)
+def test_the_type_of_x_comes_from_its_readers(around, site):
+    head = "func.func @f(%a: T, %p: tensor<2x4xi32>, %k: index) -> T {"
+    text = f"{head}\n{around.replace('SITE', site)}\nreturn %r : T\n}}".replace("T", STATIC)
+    assert [each.dtype for each in explorer.load(text).sites] == ["float32"]
+    assert verdicts(explorer.load(fused(text).result())) == [("SiLU", "fused")]
+
+
+def test_a_long_neighbour_does_not_bury_the_diff():
+    text = function(SILU, "legacy").replace("  return", f"  // {'weights' * 100}\n  return")
+    session = explorer.load(text)
+    shown = session.model.text_diff(session.preview("%y")).splitlines()
+    assert shown[-1].endswith("…")
+    assert len(shown[-1]) < 130
+    assert not any(line.endswith("…") for line in shown if line[0] in "+-")

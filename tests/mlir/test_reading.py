@@ -255,3 +255,9 @@ def test_the_whole_job_on_text_needs_no_mlir_library(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "out.mlir"], check=True)
     assert [site.verdict for site in explorer.load(tmp_path / "out.mlir").sites] == ["fused"] * 2
+
+
+@pytest.mark.parametrize(("syntax", "shift"), [("tosa1", ("shift",)), ("legacy", ())])
+def test_operands_have_tosas_names(syntax, shift):
+    root = explorer.load(function(SILU, syntax)).sites[0].root
+    assert root.graph.input_names_of(root) == ("input1", "input2", *shift)

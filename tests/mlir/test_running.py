@@ -1,5 +1,4 @@
-import os
-import signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,6 +6,7 @@ import pytest
 import explorer
 from explorer.errors import CannotRunError
 from explorer.formats.mlir import engine, read
+from explorer.numerics import check_models
 from tests.mlir.support import (
     QUICK,
     SILU,
@@ -61,7 +61,8 @@ def test_every_activation_passes_the_check(element):
 def test_the_example_passes_and_a_wrong_alpha_does_not():
     session = applied(explorer.example("clip_mlp.mlir"))
     assert session.check().passed
-    session.substitute(session.sites[0], "swish", 1.6)
+    with pytest.warns(explorer.ExplorerWarning, match="values change"):
+        session.substitute(session.sites[0], "swish", 1.6)
     assert not session.check().passed
 
 
@@ -137,7 +138,7 @@ def test_a_failed_assertion_ends_only_the_child():
 def test_an_interrupt_leaves_no_stale_answer(monkeypatch):
     child = engine.Engine()
     with monkeypatch.context() as patch:
-        patch.setattr(engine.pickle, "load", lambda _: os.kill(os.getpid(), signal.SIGINT))
+        patch.setattr(engine.pickle, "load", Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             child.ask("as_text", function(QUICK).encode())
     assert b"1.702" not in child.ask("as_text", function(SILU).encode())
@@ -159,3 +160,68 @@ def test_another_tools_numbering_is_matched_by_position():
     old, new = (model.runner().run({"%arg0": X}) for model in (before, after))
     assert list(new) == list(old)
     np.testing.assert_allclose(list(new.values()), list(old.values()), rtol=1e-5)
+
+
+def test_every_public_function_is_compared():
+    text = function(SILU) + function(f"{QUICK}; z = abs y", outputs="z").replace("@f", "@g")
+    renumbered = reprinted(applied(text).result())
+    check = check_models(read(text), read(renumbered))
+    assert check.passed
+    assert all(site.seen for site in check.sites)
+    wrong = check_models(read(text), read(renumbered.replace("tosa.abs", "tosa.exp")))
+    assert wrong.status == "failed"
+    assert "@g::result0" in wrong.cause
+
+
+def test_a_function_that_cannot_be_run_is_named_and_does_not_stop_the_entry():
+    other = function("y = abs x").replace("@f", "@g").replace("tosa.abs %x", '"my.op"(%x)')
+    assert "could not run @g" in str(applied(function(SILU) + other).check())
+
+
+def test_a_public_function_that_the_entry_calls():
+    kind = "tensor<2x4xf32>"
+    main = f"""func.func @main(%x: {kind}) -> {kind} {{
+      %y = call @f(%x) : ({kind}) -> {kind}
+      return %y : {kind}
+    }}"""
+    results = applied(function(QUICK) + main).draft.result.runner(["@f::%x"]).run({"%x": X})
+    np.testing.assert_allclose(results["%y"], swish(X, 1.702), rtol=1e-5)
+    np.testing.assert_allclose(results["@f::result0"], swish(results["@f::%x"], 1.702), rtol=1e-5)
+
+
+def test_a_function_in_nested_modules():
+    assert applied(f"module {{ module @inner {{\n{function(QUICK)}}} }}").check().passed
+
+
+@pytest.mark.filterwarnings("ignore:.*values change:explorer.ExplorerWarning")
+@pytest.mark.parametrize("syntax", ["tosa1", "legacy"])
+def test_a_substitution_is_timed_in_the_child(monkeypatch, syntax):
+    # Were the parent to time it, this clock would make every figure zero.
+    monkeypatch.setattr("explorer.backends.timing.perf_counter", lambda: 0.0)
+    monkeypatch.setattr("explorer.backends.timing._MOST_ROUNDS", 10)
+    session = explorer.load(function(ACTIVATIONS["GELU"], syntax, shape="16x256"))
+    session.substitute(session.sites, "swish")
+    timings = [session.measure("%y"), *([session.measure()] if syntax == "tosa1" else [])]
+    for timing in timings:
+        assert "torch-mlir" in timing.engine
+        assert len(timing.before) == len(timing.after) == 10
+        assert min(*timing.before, *timing.after) > 0
+
+
+@pytest.mark.parametrize(
+    ("body", "element"),
+    [
+        ("t = tanh x; y = mul x t", "f32"),
+        ("t = tanh x; a = mul x 2.0; y = mul a t", "f32"),
+        ("w = cast:f32 x; t = tanh w; m = mul w t; y = cast:f16 m", "f16"),
+    ],
+)
+def test_a_users_activation_fuses_with_its_own_arithmetic(body, element):
+    explorer.define_activation("xtanh", lambda x: x * np.tanh(x), "XTanh", domain="my")
+    try:
+        session = applied(function(body, element=element))
+        assert session.check().passed
+        (site,) = explorer.load(reprinted(session.result())).sites
+        assert (site.activation, site.verdict) == ("xtanh", "fused")
+    finally:
+        explorer.forget_activation("xtanh")

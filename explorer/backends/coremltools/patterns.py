@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from explorer.dtypes import holds
-from explorer.graph import Formula, Operand, Value
+from explorer.formats.elementwise import call as _f
+from explorer.graph import Formula, Value
 from explorer.recognise.activations import QUICK_GELU_ALPHA
 from explorer.recognise.curve import INPUT, NUMBER, Curve, Step
 
@@ -26,10 +27,6 @@ class Pass:
     spellings: tuple[Curve, ...]
     late: bool = False
     tolerance: float = _TOLERANCE
-
-
-def _f(op: str, *args: Operand) -> Formula:
-    return Formula(op, args)
 
 
 def _halved_products(gate: Formula) -> tuple[Curve, ...]:

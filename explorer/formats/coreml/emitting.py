@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from itertools import count, zip_longest
+from itertools import count
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from explorer.dtypes import round_to
 from explorer.errors import ExplorerError
 from explorer.formats.coreml.calls import Argument, Call, CallGraph, call
 from explorer.formats.coreml.formulas import CAST_NAMES, GELU_MODES, PLAIN
-from explorer.graph import Constant, Dim, Formula, Node, Operand, TensorType, Value
+from explorer.formats.elementwise import broadcast
+from explorer.graph import Constant, Formula, Node, Operand, TensorType, Value
 from explorer.patch import Edit, NewValue
 from explorer.recognise.activations import (
     ACTIVATIONS,
@@ -181,7 +182,7 @@ class _Emitter:
             args = self._flat_args(nested)
             dtypes = {name: dtype for dtype, name in CAST_NAMES.items()}
             dtype = dtypes.get(nested.args.get("dtype", "")) or self._working_dtype(args.values())
-            shape = _broadcast([self._type(value).shape for value in args.values()])
+            shape = broadcast(self._type(value).shape for value in args.values())
             candidates = (each for each in args.values() if self._type(each).shape == shape)
             flat = Call(nested.op, args, TensorType(dtype, shape))
             self._emitted[nested] = self._new_value(flat, shaped_like=next(candidates, None))
@@ -211,13 +212,3 @@ class _Emitter:
         node.inputs = tuple(flat.values())
         self.nodes.append(node)
         return node
-
-
-def _broadcast(shapes: list[tuple[Dim, ...] | None]) -> tuple[Dim, ...] | None:
-    known = [shape[::-1] for shape in shapes if shape is not None]
-    if len(known) < len(shapes):
-        return None
-    return tuple(
-        next((size for size in sizes if size not in (1, None)), None if None in sizes else 1)
-        for sizes in zip_longest(*known, fillvalue=1)
-    )[::-1]

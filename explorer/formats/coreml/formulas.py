@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from explorer.dtypes import FLOATS
 from explorer.formats.coreml.calls import Call, NotConstantError, call_of
+from explorer.formats.elementwise import call as _f
 from explorer.graph import Formula, Operand, Value
 from explorer.recognise.activations import QUICK_GELU_ALPHA
 from explorer.recognise.primitives import REARRANGE
@@ -36,10 +37,6 @@ _NEGLIGIBLE = 1e-30
 # An epsilon between these is a visible error that the author did not mean, such as the 1e-4 that
 # the converter adds to torch's 1 / x. Any other is part of the function.
 _LEAST_GUARD, _GREATEST_GUARD = 1e-9, 2e-3
-
-
-def _f(op: str, *args: Operand) -> Formula:
-    return Formula(op, args)
 
 
 def _operand(call: Call, name: str) -> Operand:

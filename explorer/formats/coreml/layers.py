@@ -31,7 +31,11 @@ ACTIVATION_KINDS = {
     "thresholdedReLU": "thresholded_relu", "scaledTanh": "scaled_tanh", "sigmoid": "sigmoid",
     "sigmoidHard": "sigmoid_hard", "ELU": "elu", "softsign": "softsign", "softplus": "softplus",
 }  # fmt: skip
-_REDUCTIONS = {f"reduce{name}": f"reduce_{name.lower()}" for name in ("Mean", "Sum", "Max", "Min")}
+_REDUCTIONS = {
+    **{f"reduce{name}": f"reduce_{name.lower()}" for name in ("Mean", "Sum", "Max", "Min", "Prod")},
+    "reduceL1": "reduce_l1_norm", "reduceL2": "reduce_l2_norm",
+    "reduceSumSquare": "reduce_sum_square", "reduceLogSumExp": "reduce_log_sum_exp",
+}  # fmt: skip
 
 Reader = Callable[[Any, Sequence[Value]], Call | None]
 
@@ -200,7 +204,18 @@ def _embedding(params: Any, inputs: Sequence[Value]) -> Call:
     return _with_bias(params, found, (params.embeddingSize,))
 
 
+def _position_of(op: str) -> Reader:
+    """Blobs hold floats, positions too."""
+    return lambda p, i: call(
+        "cast", x=call(op, x=i[0], axis=p.axis, keep_dims=not p.removeDim), dtype="fp32"
+    )
+
+
 _READERS: dict[str, Reader] = {
+    "argMax": _position_of("reduce_argmax"),
+    "argMin": _position_of("reduce_argmin"),
+    "gatherND": lambda p, i: call("gather_nd", x=i[0], indices=i[1]),
+    "gatherAlongAxis": lambda p, i: call("gather_along_axis", x=i[0], indices=i[1], axis=p.axis),
     "activation": _activation,
     "unary": _unary,
     "gelu": lambda p, i: call("gelu", x=i[0], mode=enum_name(p, "mode")),

@@ -30,6 +30,10 @@ class Part(NamedTuple):
     native: Any
     description: Any
 
+    def output_key(self, name: str) -> str:
+        """Unlike the tensor's id, so that a check does not take another function's for a probe."""
+        return f"{self.id}.{name}" if self.id else name
+
 
 def parts_of(spec: Any, stage: str = "") -> Iterator[Part]:
     """The entry point first. A pipeline's stages that hold no layers are left out."""

@@ -47,12 +47,12 @@ class _Function:
     def __init__(self, model: CoreMLModel, index: int) -> None:
         self._name = model.name
         self._description = model.spec.description
-        self._prefix = ""
+        self._part = model.parts[index]
         options = {"compute_units": coremltools().ComputeUnit.CPU_ONLY}
         self._keys = {each.name: each.name for each in self._description.input}
-        if self._description.functions:
-            graph, self._description = model.graphs[index], model.parts[index].description
-            self._prefix = graph.qualify("")
+        self._is_function = bool(self._description.functions)
+        if self._is_function:
+            graph, self._description = model.graphs[index], self._part.description
             options["function_name"] = self._description.name
             fed = fed_inputs(model)
             self._keys = {value.name: fed[value][0] for value in graph.inputs if value in fed}
@@ -68,7 +68,9 @@ class _Function:
             state = [self._mlmodel.make_state()] if self._description.state else []
             results = self._mlmodel.predict(given, *state)
         label = self._description.predictedFeatureName
-        return {self._prefix + k: _array(v) for k, v in results.items() if k != label}
+        # A pipeline's outputs are its own, whichever stage comes first.
+        key = self._part.output_key if self._is_function else str
+        return {key(name): _array(each) for name, each in results.items() if name != label}
 
     @contextmanager
     def _refusals(self) -> Iterator[None]:

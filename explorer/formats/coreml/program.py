@@ -157,12 +157,16 @@ class ProgramGraph(MilGraph):
     def dtype_of(self, value: Value) -> str | None:
         return tensors.dtype_of(self._declared[value].type)
 
-    def constant_of(self, value: Value) -> Constant | None:
+    def stored(self, value: Value) -> Any:
+        """The protobuf of a constant of any type, or None."""
         node = value.producer
-        if node and node.op != "const":
+        return node.native.attributes.get("val") if node else self._inline.get(value)
+
+    def constant_of(self, value: Value) -> Constant | None:
+        if value.producer and value.producer.op != "const":
             return None
         if value not in self._constants:
-            stored = node.native.attributes.get("val") if node else self._inline.get(value)
+            stored = self.stored(value)
             found = None if stored is None else tensors.constant_of(stored, self.folder)
             self._constants[value] = found
         return self._constants[value]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,13 +18,15 @@ from explorer.formats.coreml.emitting import Speller
 from explorer.formats.coreml.features import is_image
 from explorer.formats.coreml.inputs import fed_inputs
 from explorer.formats.coreml.layers import enum_name
+from explorer.formats.coreml.program import ProgramGraph
 from explorer.formats.coreml.reference import Translator
 from explorer.formats.coreml.reference.building import NotCoveredError, computed_as
 from explorer.formats.coreml.reference.shaping import Named
+from explorer.formats.elementwise import before_and_after, formula_of_curve
 from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
-from explorer.graph import Formula, Operand, Value
+from explorer.graph import Value
 from explorer.patch import Edit
-from explorer.recognise.curve import NUMBER, Curve
+from explorer.recognise.curve import Curve
 from explorer.recognise.sites import Site
 
 if TYPE_CHECKING:
@@ -38,12 +41,35 @@ def runner(model: CoreMLModel, probes: Sequence[str]) -> Runner:
     if sys.platform == "darwin":
         from explorer.formats.coreml.predicting import apple_runner
 
-        return apple_runner(model, probes, reference_runner)
-    return reference_runner(model, probes)
+        found = apple_runner(model, probes, reference_runner)
+    else:
+        found = reference_runner(model, probes)
+    classes = _classes(model)
+    return replace(found, run=lambda inputs: found.run(inputs) | classes)
+
+
+def _classes(model: CoreMLModel) -> dict[str, Array]:
+    """A classifier's labels, as bytes: the same probabilities mean nothing under other labels."""
+    stored = {}
+    for graph, part in zip(model.graphs, model.parts, strict=True):
+        key = part.output_key("(class labels)")
+        if part.is_program:
+            classifiers = (graph.call_of(node) for node in graph.nodes if node.op == "classify")
+            for labels in (each.args.get("classes") for each in classifiers if each):
+                if labels and isinstance(labels.graph, ProgramGraph):
+                    stored[key] = labels.graph.stored(labels)
+        elif "ClassLabels" in part.native.DESCRIPTOR.oneofs_by_name:
+            kind = part.native.WhichOneof("ClassLabels")
+            stored[key] = getattr(part.native, kind) if kind else None
+    return {
+        key: np.frombuffer(each.SerializeToString(deterministic=True), np.uint8)
+        for key, each in stored.items()
+        if each is not None
+    }
 
 
 def reference_runner(model: CoreMLModel, probes: Sequence[str] = ()) -> Runner:
-    """Runs every function. The outputs of those other than the default are `function::name`."""
+    """Runs every function. The outputs of those other than the default are `function.name`."""
     translator = Translator()
     try:
         feeds = _enter_inputs(translator, model)
@@ -104,10 +130,10 @@ def _results(model: CoreMLModel, probes: Sequence[str]) -> dict[str, Value]:
     for graph, part in zip(model.graphs, model.parts, strict=True):
         # A label is text, and the probabilities say all that it does.
         label = part.description.predictedFeatureName if part.is_program else None
-        results |= {value.id: value for value in graph.outputs if value.name != label}
+        results |= {part.output_key(v.name): v for v in graph.outputs if v.name != label}
         results |= {each.id: each for each in graph.values.values() if each.id in asked}
         states = [graph.values[each.name] for each in part.description.state]
-        results |= {value.id: value for value in states}
+        results |= {part.output_key(value.name): value for value in states}
     return results
 
 
@@ -143,24 +169,16 @@ def _start(
 
 def kernels(site: Site, edit: Edit) -> SiteKernels:
     """Always the reference: Core ML would compile a site alone differently from the model."""
-    if site.match is None or edit.formula is None:
-        raise CannotRunError(f"{site.id} is not an activation.")
-    after = Curve.of(site.match.scaled(edit.formula))
-    return SiteKernels(
-        REFERENCE, _kernel(site, site.match.curve), _kernel(site, after), stand_in=True
-    )
+    before, after = (_kernel(site, curve) for curve in before_and_after(site, edit))
+    return SiteKernels(REFERENCE, before, after, stand_in=True)
 
 
 def _kernel(site: Site, curve: Curve) -> Callable[[Array], Array]:
     assert site.match
-    steps: list[Operand] = [site.match.input]
-    for op, args, number, dtype in curve.steps[1:]:
-        steps.append(number if op == NUMBER else Formula(op, tuple(steps[i] for i in args), dtype))
-    assert isinstance(steps[-1], Formula)
     translator = Translator()
     x = translator.names[site.match.input] = translator.fresh()
     try:
-        y = translator.tensor(Speller().spell(steps[-1]))
+        y = translator.tensor(Speller().spell(formula_of_curve(curve, site.match.input)))
     except (ExplorerError, NotCoveredError) as cause:
         raise CannotRunError(f"Cannot run {site.id} alone: {cause}") from cause
     wanted = {"y": (y, site.output.dtype or "float32")}

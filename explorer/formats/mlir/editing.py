@@ -8,11 +8,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from explorer.errors import ExplorerError
-from explorer.formats.mlir.emitting import Emitter
+from explorer.formats.elementwise import call, formula_of_curve
+from explorer.formats.mlir.emitting import Emitter, Rewrites
 from explorer.formats.mlir.style import Style
 from explorer.formats.mlir.view import spelling_of
 from explorer.formats.mlir.writing import Typed, Writer, Written
-from explorer.graph import Constant, Formula, Node, Value
+from explorer.graph import Constant, Formula, Node, Operand, Value
 from explorer.patch import Edit, NewValue
 from explorer.recognise.primitives import PRIMITIVES
 from explorer.recognise.regions import values_in
@@ -32,6 +33,19 @@ def wants_tosa(site: Site, formula: Formula) -> bool:
     return formula.op in PRIMITIVES or is_in_tosa(site)
 
 
+def own_spelling(site: Site) -> Rewrites:
+    """A user's activation is a NumPy function, which names no ops. The site's own stand for it."""
+    match = site.match
+    if match is None or match.activation.spelling or site.verdict == "approximate":
+        return {}
+
+    def spelled(x: Operand) -> Formula:
+        scaled = formula_of_curve(match.curve, x, casts=False)
+        return scaled if match.scale == 1 else call("div", scaled, match.scale)
+
+    return {site.activation: spelled}
+
+
 @contextmanager
 def refusals(site: Site, kind: type[ExplorerError] = ExplorerError) -> Iterator[None]:
     try:
@@ -46,8 +60,9 @@ def edit_of(site: Site, formula: Formula, style: Style, taken: Container[str]) -
     values = {value.name: value for value in (*shifts[:1], *values_in(whole))}
     writer = Writer(style, site.output.name, taken)
     shift = typed(shifts[0]) if shifts else None
+    tosa = wants_tosa(site, formula)
     with refusals(site):
-        emitter = Emitter(writer, typed, typed(site.output), wants_tosa(site, formula), shift)
+        emitter = Emitter(writer, typed, typed(site.output), tosa, own_spelling(site), shift)
         written = emitter.emit(whole)
     return Edit(site.root, tuple(_node(each, site, values) for each in written), formula)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
 
 from explorer.dtypes import holds
 from explorer.errors import ExplorerError
-from explorer.formats.mlir.formulas import COMPARISONS, SCALAR_OPS, TOSA_OPS, call
+from explorer.formats.elementwise import Shape, broadcast, call
+from explorer.formats.mlir.formulas import COMPARISONS, SCALAR_OPS, TOSA_OPS
 from explorer.formats.mlir.typenames import ELEMENTS, spell
-from explorer.formats.mlir.writing import Shape, Typed, Writer, Written, literal
+from explorer.formats.mlir.writing import Typed, Writer, Written, literal
 from explorer.graph import Formula, Operand, Value
 from explorer.recognise.activations import ACTIVATIONS, UNIT_ALPHA_TOLERANCE
 from explorer.recognise.primitives import PRIMITIVES
@@ -60,18 +60,6 @@ def _rewritten(formula: Formula, rewrites: Rewrites) -> Operand:
     return rewrites[formula.op](*formula.args) if formula.op in rewrites else formula
 
 
-def _combined(shapes: Sequence[Shape | None]) -> Shape | None:
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes):
-        return None
-    axes = zip_longest(*map(reversed, known), fillvalue=1)
-    sizes = [
-        next((dim for dim in dims if dim not in (1, None)), None if None in dims else 1)
-        for dims in axes
-    ]
-    return tuple(reversed(sizes))
-
-
 def _working_dtype(formula: Formula, operands: Sequence[Typed], otherwise: str) -> str:
     dtypes = (each.dtype for each in operands if each.dtype != "bool")
     return formula.dtype or next(dtypes, otherwise)
@@ -80,7 +68,8 @@ def _working_dtype(formula: Formula, operands: Sequence[Typed], otherwise: str) 
 class Emitter:
     """Adds to `written`. Without `tosa`, what stands around an activation is a generic too.
 
-    `shift` is a zero that the function already has, for tosa.mul.
+    `spellings` are for activations with no textbook one. `shift` is a zero that the function
+    already has, for tosa.mul.
     """
 
     def __init__(
@@ -89,10 +78,12 @@ class Emitter:
         typed: Callable[[Value], Typed],
         result: Typed,
         tosa: bool,
+        spellings: Rewrites,
         shift: Typed | None = None,
     ) -> None:
         self.written: list[Written] = []
         self.writer = writer
+        self.scalar_rewrites = _IN_SCALARS | spellings
         self._typed = typed
         self._result = result
         self._tosa = tosa
@@ -141,7 +132,7 @@ class Emitter:
         if op is None or (len(ranks) > 1 and self.writer.style.shift is None):
             return self._generic(formula, last)
         dtype = _working_dtype(formula, given, self._result.dtype)
-        shape = _combined(shapes) if shapes else (1,) * len(self._result.shape or ())
+        shape = broadcast(shapes) if shapes else (1,) * len(self._result.shape or ())
         inputs = [
             self.tensor(arg)
             if isinstance(arg, Value | Formula)
@@ -162,7 +153,7 @@ class Emitter:
         body = _Body(self, self._result.dtype)
         yielded = body.whole(formula, self._tosa)
         inputs = list(body.elements)
-        shape = _combined([each.shape for each in inputs] + [formula.shape or ()])
+        shape = broadcast([each.shape for each in inputs] + [formula.shape or ()])
         result = self._output(formula.op, yielded.dtype, shape, inputs, last)
         if shape is None or result.shape is None or len(result.shape) != len(shape):
             raise ExplorerError("a linalg.generic needs tensors of known rank")
@@ -238,7 +229,7 @@ class _Body:
         return self._done[id(operand)][1]
 
     def _computed(self, formula: Formula) -> Typed:
-        simpler = _rewritten(formula, _IN_SCALARS)
+        simpler = _rewritten(formula, self._emitter.scalar_rewrites)
         if simpler is formula and formula.op in ACTIVATIONS:
             simpler = ACTIVATIONS[formula.op].textbook(formula.args[0]) or formula
         if simpler is not formula:
@@ -250,8 +241,8 @@ class _Body:
             return self._converted(inputs[0], dtype)
         if formula.op not in _SCALAR_OP:
             raise ExplorerError(
-                f"{formula.op} cannot be written as MLIR: its definition gives a NumPy function, "
-                "and a linalg.generic needs its arithmetic as ops"
+                f"{formula.op} cannot be written as MLIR here: a linalg.generic needs its "
+                "arithmetic as ops, which only a site that computes it exactly can give"
             )
         kind = "bool" if formula.op in COMPARISONS else dtype
         return self._line(_SCALAR_OP[formula.op], kind, inputs, _PREDICATES.get(formula.op, ""))

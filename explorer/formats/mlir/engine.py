@@ -31,7 +31,7 @@ def is_installed() -> bool:
 
 
 def description() -> str:
-    return f"torch-mlir {version('torch-mlir')} ExecutionEngine"
+    return f"torch-mlir {version('torch-mlir')} ExecutionEngine (plain loops)"
 
 
 class Engine:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from explorer.dtypes import FLOATS, round_to
+from explorer.formats.elementwise import call
 from explorer.formats.mlir.attributes import attributes, constant, number, own_text
 from explorer.formats.mlir.syntax import Document, Op
 from explorer.formats.mlir.typenames import result_types, signature, split, tensor_type
@@ -32,10 +33,6 @@ _PRIMITIVE_OF = TOSA_OPS | SCALAR_OPS | {"tosa.negate": "neg", "math.fpowi": "po
 _ARITIES = dict.fromkeys(("add", "sub", "mul", "div", "pow", "max", "min"), 2)
 _ARITIES |= {"greater": 2, "greater_equal": 2, "equal": 2, "where": 3}
 COMPARISONS = ("greater", "greater_equal", "equal")
-
-
-def call(name: str, *args: Operand) -> Formula:
-    return Formula(name, args)
 
 
 _COMPOSED: dict[tuple[str, int], Callable[..., Formula]] = {
@@ -167,22 +164,31 @@ def _body(document: Document, node: Node) -> Formula | None:
         known[name] = meaning
     yielded = known.get(last.operands[0])
     # An op that spreads its inputs over a larger shape does more than a formula says.
-    if yielded is None or not _reads_shape(yielded, result):
+    spanning = {
+        tensor
+        for tensor, indexing in zip(tensors, maps, strict=True)
+        if tensor.type.shape == result.shape or _is_identity(indexing)
+    }
+    if yielded is None or not _reads_any(yielded, spanning):
         return None
     return yielded if isinstance(yielded, Formula) else call("identity", yielded)
 
 
-def _reads_shape(operand: Operand, result: TensorType) -> bool:
+def _reads_any(operand: Operand, tensors: set[Value]) -> bool:
     if isinstance(operand, Formula):
-        return any(_reads_shape(each, result) for each in operand.args)
-    return isinstance(operand, Value) and operand.type.shape == result.shape
+        return any(_reads_any(each, tensors) for each in operand.args)
+    return operand in tensors
+
+
+def _is_identity(indexing: str) -> bool:
+    """Then the sizes are the result's, even where only one of the two types states them."""
+    parts = _MAP.fullmatch("".join(indexing.split()))
+    return parts is not None and parts[1] == parts[2]
 
 
 def _step(document: Document, op: Op, args: list[Operand]) -> Operand | None:
     typed = signature(document, op)
     spellings = typed[1] if typed else result_types(document, op)
-    if op.name == "math.fpowi" and not typed:
-        spellings = tuple(split(own_text(document, op).rpartition(":")[2])[:1])
     kind = tensor_type(spellings[0]) if spellings else TensorType()
     if op.name == "arith.constant":
         scalar = constant(document, op, kind)

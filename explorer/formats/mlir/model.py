@@ -10,7 +10,7 @@ from pathlib import Path
 from explorer.errors import CannotRunError, ExplorerError, file_errors
 from explorer.formats.base import InputSpec, Model, Runner, SiteKernels
 from explorer.formats.files import protect_sources, write_atomically
-from explorer.formats.mlir import engine, running
+from explorer.formats.mlir import engine, kernels, running
 from explorer.formats.mlir.editing import edit_of
 from explorer.formats.mlir.patching import diff, renaming, spliced, splices
 from explorer.formats.mlir.reading import nested, read_graphs
@@ -143,10 +143,10 @@ class MlirModel(Model):
         return running.input_specs(self.graphs[0])
 
     def runner(self, probes: Sequence[str] = ()) -> Runner:
-        return running.runner(self.graphs[0], probes)
+        return running.runner(self.graphs, probes)
 
     def kernels(self, site: Site, edit: Edit) -> SiteKernels:
-        return running.kernels(site, edit)
+        return kernels.site_kernels(site, edit)
 
 
 def read(source: object) -> MlirModel:

@@ -15,8 +15,9 @@ _NAME = re.compile(NAME.encode())
 _LINE_END = re.compile(rb"\r\n?|\n")
 _REST_IS_BLANK = re.compile(rb"[ \t]*+(?:\r\n?|\n|\Z)")
 _INDENT = re.compile(rb"[ \t]*+")
-_CONTEXT_LINES = 2
+_CONTEXT_LINES = 1
 _LONGEST_SHOWN_LINE = 400
+_LONGEST_CONTEXT_LINE = 120
 
 
 class Splice(NamedTuple):
@@ -93,21 +94,22 @@ def diff(document: Document, changes: Sequence[Splice]) -> str:
     lines = [f"--- {document.name}", f"+++ {document.name}"]
     drift = 0
     for start, end, group in _hunks(document, changes):
-        old = _shown_lines(document.data[start:end])
-        new = _shown_lines(spliced(document.data, group, start, end))
+        old = _lines(document.data[start:end])
+        new = _lines(spliced(document.data, group, start, end))
         first = document.line_of(start)
         lines.append(f"@@ -{first},{len(old)} +{first + drift},{len(new)} @@")
-        lines += list(unified_diff(old, new, n=len(old) + len(new), lineterm=""))[3:]
+        lines += map(_cut, list(unified_diff(old, new, n=len(old) + len(new), lineterm=""))[3:])
         drift += len(new) - len(old)
     return "\n".join(lines) + "\n"
 
 
-def _shown_lines(text: bytes) -> list[str]:
-    most = _LONGEST_SHOWN_LINE
-    return [
-        line[:most].decode(errors="replace") + ("…" if len(line) > most else "")
-        for line in text.splitlines()
-    ]
+def _lines(text: bytes) -> list[str]:
+    return [line[: 4 * _LONGEST_SHOWN_LINE].decode(errors="replace") for line in text.splitlines()]
+
+
+def _cut(line: str) -> str:
+    most = _LONGEST_CONTEXT_LINE if line.startswith(" ") else _LONGEST_SHOWN_LINE
+    return line if len(line) <= most else f"{line[:most]}…"
 
 
 def _hunks(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from explorer.errors import ExplorerError
 from explorer.formats.mlir.attributes import attributes
 from explorer.formats.mlir.syntax import BLANK, NAME, STRING, Document, Op, Region
-from explorer.formats.mlir.typenames import result_types, signature
+from explorer.formats.mlir.typenames import operand_types, result_types, signature
 from explorer.formats.mlir.view import MlirGraph, is_terminator
 from explorer.graph import Node, Value
 
@@ -70,6 +70,13 @@ def _symbol(document: Document, op: Op) -> str:
         return found.get("callee") or "@" + found.get("sym_name", "").strip('"')
     symbol = _SYMBOL.match(document.data, op.head, op.end)
     return symbol[2].decode(errors="replace").replace('"', "") if symbol else op.name
+
+
+def is_public(document: Document, function: Op) -> bool:
+    if function.quoted:
+        return attributes(document, function).get("sym_visibility", '"public"') == '"public"'
+    symbol = _SYMBOL.match(document.data, function.head, function.end)
+    return symbol is not None and symbol[1] in (None, b"public")
 
 
 def _needs_signature(op: Op) -> bool:
@@ -163,18 +170,21 @@ class _FunctionReader:
         given, yielded = signature(self._document, op) or (None, ())
         # Results that nothing reads may go without names.
         fits = len(op.results) in (0, len(yielded))
-        if fits and given is not None and len(given) == len(op.operands):
+        if not (fits and given is not None and len(given) == len(op.operands)):
+            if op.quoted or _needs_signature(op):
+                raise self._document.error(
+                    op.colon - 1 if op.colon else op.end,
+                    f"`{op.name}` must end in `: (types) -> types`, with a type for each of its "
+                    f"{len(op.operands)} operand(s) and {len(op.results)} result(s)",
+                )
+            if op.results:
+                yielded = yielded or result_types(self._document, op)
+            given = operand_types(self._document, op)
+        if len(given) == len(op.operands):
+            # A reader states the type, which the syntax of an unknown producer only suggests.
             for value, spelling in zip(node.inputs, given, strict=False):
                 assert isinstance(value.graph, MlirGraph)
-                value.graph.spellings.setdefault(value, spelling)
-        elif op.quoted or _needs_signature(op):
-            raise self._document.error(
-                op.colon - 1 if op.colon else op.end,
-                f"`{op.name}` must end in `: (types) -> types`, with a type for each of its "
-                f"{len(op.operands)} operand(s) and {len(op.results)} result(s)",
-            )
-        elif op.results:
-            yielded = yielded or result_types(self._document, op)
+                value.graph.spellings[value] = spelling
         if len(yielded) == len(op.results):
             graph.spellings.update(zip(node.outputs, yielded, strict=True))
 

@@ -1,34 +1,29 @@
-"""Executes a function, or one site alone, on torch-mlir.
-
-It runs as plain loops behind a pipe: the values are real, and the speed is no compiler's.
-"""
+"""Executes a module's functions on torch-mlir."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import prod
 
 import numpy as np
 
 from explorer.dtypes import FLOATS, Array
 from explorer.errors import CannotRunError
-from explorer.formats.base import InputSpec, Runner, SiteKernels
+from explorer.formats.base import InputSpec, Runner
 from explorer.formats.mlir import engine
-from explorer.formats.mlir.editing import is_in_tosa, refusals, wants_tosa
-from explorer.formats.mlir.emitting import Emitter
+from explorer.formats.mlir.editing import typed
 from explorer.formats.mlir.patching import Splice, spliced
-from explorer.formats.mlir.style import Style
-from explorer.formats.mlir.typenames import spell
+from explorer.formats.mlir.reading import is_public
 from explorer.formats.mlir.view import MlirGraph, spelling_of
-from explorer.formats.mlir.writing import Typed, Writer
-from explorer.graph import Dim, Formula, Operand, Value
-from explorer.patch import Edit
-from explorer.recognise.curve import NUMBER, Curve
+from explorer.formats.mlir.writing import Typed
+from explorer.graph import Dim, Value
 from explorer.recognise.primitives import REARRANGE
-from explorer.recognise.sites import Site
 
 # LLVM's optimizer keeps every result, and on a smaller model takes longer than it saves.
 _ELEMENTS_WORTH_OPTIMIZING = 20_000_000
+_DYNAMIC_SIZE = 3
+_MOST_SAMPLED = 2**28
 
 
 def input_specs(graph: MlirGraph) -> list[InputSpec]:
@@ -65,47 +60,105 @@ def _is_runnable(value: Value) -> bool:
     return spelling_of(value).startswith("tensor") and None not in (kind.dtype, kind.shape)
 
 
-def _marker(values: Sequence[Typed]) -> str:
+def marker(values: Sequence[Typed]) -> str:
     names, types = zip(*((each.name, each.spelling) for each in values), strict=True)
     return f'"explorer.results"({", ".join(names)}) : ({", ".join(types)}) -> () '
 
 
-def runner(graph: MlirGraph, probes: Sequence[str]) -> Runner:
-    document = graph.document
+def _obstacle(graph: MlirGraph) -> str | None:
     if graph.holder.name not in ("func.func", "func") or len(graph.terminators) != 1:
-        raise CannotRunError(f"{document.name}: only a func.func with one return can be run.")
+        return "only a func.func with one return can be run"
     if not graph.outputs:
-        raise CannotRunError(f"{document.name}: `{graph.symbol}` returns nothing to compare.")
+        return f"`{graph.symbol}` returns nothing to compare"
     for value in (*graph.inputs, *graph.outputs):
         if not _is_runnable(value):
-            raise CannotRunError(
-                f"{document.name}: `{value.name}` is {spelling_of(value) or 'of unknown type'}; "
-                "only a function of ranked tensors of numbers can be run."
+            return (
+                f"`{value.name}` is {spelling_of(value) or 'of unknown type'}; only a function of "
+                "ranked tensors of numbers can be run"
             )
-    # In a function of several blocks, a value need not reach the return.
-    straight = not any(op.name[0] == "^" for op in graph.holder.regions[-1].ops[1:])
-    probed = [graph.values[name] for name in probes if straight and name in graph.values]
-    values = list(dict.fromkeys([*graph.outputs, *filter(_is_runnable, probed)]))
-    at = graph.terminators[0].start
-    marker = _marker([Typed(value.name, spelling_of(value)) for value in values]).encode()
-    source = spliced(document.data, [Splice(at, at, marker)], document.top.start)
-    child = engine.Engine()
-    opt_level = 2 if sum(map(_elements, graph.values.values())) > _ELEMENTS_WORTH_OPTIMIZING else 0
+    return None
+
+
+def runner(graphs: Sequence[MlirGraph], probes: Sequence[str]) -> Runner:
+    """The entry function on the given inputs, and each other public one on samples of its own."""
+    entry, document = graphs[0], graphs[0].document
+    if obstacle := _obstacle(entry):
+        raise CannotRunError(f"{document.name}: {obstacle}.")
+    public = [each for each in graphs[1:] if is_public(document, each.holder)]
+    module = None
+    if others := [each for each in public if not _obstacle(each)]:
+        with suppress(engine.RefusedError):
+            module = _Compiled([entry, *others], probes)
     try:
-        child.ask("prepare", source, opt_level)
+        module = module or _Compiled([entry], probes)
     except engine.RefusedError as cause:
         raise CannotRunError(
             f"The whole model was not checked: torch-mlir, which reads TOSA 1.0, cannot parse or "
             f"compile {document.name} ({cause})."
         ) from None
-    kinds = [(value.dtype, len(value.type.shape or ())) for value in values]
+    left = [each.symbol for each in public if each not in module.results]
+    note = f", which could not run {', '.join(left[:4])}{', …' * (len(left) > 4)}" * bool(left)
+    return Runner(engine.description() + note, module.run, timer=module.seconds)
 
-    def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        arrays = [_fitting(value, inputs) for value in graph.inputs]
-        results = child.ask("run", source, opt_level, arrays, kinds)
-        return {value.name: result for value, result in zip(values, results, strict=True)}
 
-    return Runner(engine.description(), run, stand_in=True)
+class _Compiled:
+    """`results` has each function, in the order of the text, with what it hands back by name."""
+
+    def __init__(self, graphs: Sequence[MlirGraph], probes: Sequence[str]) -> None:
+        document, wanted = graphs[0].document, set(probes)
+        ordered = sorted(graphs, key=lambda graph: graph.holder.start)
+        self.results = {graph: _results(graph, wanted) for graph in ordered}
+        marks = []
+        for graph, values in self.results.items():
+            at = graph.terminators[0].start
+            marks.append(Splice(at, at, marker([*map(typed, values.values())]).encode()))
+        self._source = spliced(document.data, marks, document.top.start)
+        size = sum(_elements(value) for graph in graphs for value in graph.values.values())
+        self._opt_level = 2 if size > _ELEMENTS_WORTH_OPTIMIZING else 0
+        self._child = engine.Engine()
+        self._child.ask("prepare", self._source, self._opt_level, len(graphs))
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        answers = self._child.ask("run", self._source, self._opt_level, self._calls(inputs))
+        pairs = zip(self.results.values(), answers, strict=True)
+        return {name: a for names, arrays in pairs for name, a in zip(names, arrays, strict=True)}
+
+    def seconds(self, inputs: Mapping[str, Array], repeats: int) -> float:
+        return float(self._child.ask("time", self._source, self._calls(inputs), repeats))
+
+    def _calls(self, inputs: Mapping[str, Array]) -> list[object]:
+        return [
+            (
+                _samples(graph) if graph.id else [_fitting(each, inputs) for each in graph.inputs],
+                [(value.dtype, len(value.type.shape or ())) for value in values.values()],
+            )
+            for graph, values in self.results.items()
+        ]
+
+
+def _results(graph: MlirGraph, probes: set[str]) -> dict[str, Value]:
+    """Other functions' results go by position, which another tool's numbering leaves as it is."""
+    results = {
+        graph.qualify(f"result{place}") if graph.id else value.name: value
+        for place, value in enumerate(graph.outputs)
+    }
+    # In a function of several blocks, a value need not reach the return.
+    if not any(op.name[0] == "^" for op in graph.holder.regions[-1].ops[1:]):
+        probed = (value for value in graph.values.values() if value.id in probes)
+        results |= {value.id: value for value in probed if _is_runnable(value)}
+    return results
+
+
+def _samples(graph: MlirGraph) -> list[Array]:
+    if sum(map(_elements, graph.inputs)) > _MOST_SAMPLED:
+        raise CannotRunError(f"`{graph.symbol}` takes over {_MOST_SAMPLED:,} elements.")
+    random, arrays = np.random.default_rng(0), []
+    for value in graph.inputs:
+        shape = [dim if isinstance(dim, int) else _DYNAMIC_SIZE for dim in value.type.shape or ()]
+        # Every table has a row 0.
+        sample = random.standard_normal(shape, np.float32) * (value.dtype in (*FLOATS, "bool"))
+        arrays.append(np.asarray(sample).astype(value.dtype))
+    return arrays
 
 
 def _fitting(value: Value, inputs: Mapping[str, Array]) -> Array:
@@ -123,45 +176,3 @@ def _fitting(value: Value, inputs: Mapping[str, Array]) -> Array:
     if rows and ((array < 0) | (array >= rows)).any():
         raise CannotRunError(f"The input `{value.name}` selects outside a table of {rows} rows.")
     return array
-
-
-def kernels(site: Site, edit: Edit) -> SiteKernels:
-    """Written anew in TOSA 1.0, so that a site from a file of any syntax can be run."""
-    if site.match is None or edit.formula is None:
-        raise CannotRunError(f"{site.id} is not an activation.")
-    with refusals(site, CannotRunError):
-        before = _kernel(site, site.match.curve, is_in_tosa(site))
-        replacement = Curve.of(site.match.scaled(edit.formula))
-        after = _kernel(site, replacement, wants_tosa(site, edit.formula))
-    return SiteKernels(engine.description(), before, after, stand_in=True)
-
-
-def _kernel(site: Site, curve: Curve, tosa: bool) -> Callable[[Array], Array]:
-    assert site.match
-    given = site.dtype or "float32"
-    x = Typed("%x", spell(given, (None,)))
-    parts: list[Operand] = [site.match.input]
-    dtypes = [given]
-    for op, args, number, dtype in curve.steps[1:]:
-        operands = tuple(parts[place] for place in args)
-        parts.append(number if op == NUMBER else Formula(op, operands, dtype))
-        floats = (dtypes[place] for place in args[op == "where" :] if dtypes[place])
-        dtypes.append("" if op == NUMBER else dtype or next(floats, ""))
-    assert isinstance(parts[-1], Formula)
-    y = Typed("%y", spell(dtypes[-1], (None,)))
-    written = Emitter(Writer(Style(), "y"), lambda _: x, y, tosa).emit(parts[-1])
-    lines = [
-        f"func.func @site({x.name}: {x.spelling}) -> {y.spelling} {{",
-        *(text for each in written for text in each.statements),
-        f"{_marker([y])}return {y.name} : {y.spelling}",
-        "}",
-    ]
-    source = "\n".join(lines).encode()
-    engine.shared().ask("prepare", source, 0)
-
-    def run(values: Array) -> Array:
-        array = np.asarray(values).astype(given)
-        (result,) = engine.shared().ask("run", source, 0, [array.ravel()], [(y.dtype, 1)])
-        return np.asarray(result).reshape(array.shape).astype(site.output.dtype or y.dtype)
-
-    return run

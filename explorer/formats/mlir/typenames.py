@@ -23,6 +23,10 @@ _TYPE = re.compile(r"\s*(!?[\w$.]+|(?=\())")
 _ALIAS = re.compile(r"[#!][\w$-]++(?![.<])")
 _CONVERSION = re.compile(r"\s(?:to|into)\s")
 _SAME_TYPE = ("arith.", "math.", "stablehlo.", "chlo.", "tensor.empty", "memref.alloc")
+_ALL_OF_ONE_TYPE = re.compile(
+    r"arith\.(?:add|sub|mul|div|neg|max\w*|min\w*)f|math\.(?!is|fpowi)\w+"
+)
+_TYPED_OPERANDS = re.compile(r"\b(?:ins|outs)\s*(?=\()")
 _LONGEST_EXPANSION = 20_000
 
 Signature = tuple[tuple[str, ...], tuple[str, ...]]
@@ -141,8 +145,20 @@ def result_types(document: Document, op: Op) -> tuple[str, ...]:
     types = split(last)
     if not types or not (sources or op.name.startswith(_SAME_TYPE)):
         return ()
-    spelling = leading_type(types[-1])
+    spelling = leading_type(types[0 if op.name == "math.fpowi" else -1])
     if op.name in ("arith.cmpf", "arith.cmpi"):
         is_tensor = spelling.startswith("tensor")
         spelling = spell("bool", tensor_type(spelling).shape) if is_tensor else "i1"
     return (spelling,)
+
+
+def operand_types(document: Document, op: Op) -> tuple[str, ...]:
+    """For an op with no signature. Empty unless it is linalg's or plain arithmetic."""
+    if _ALL_OF_ONE_TYPE.fullmatch(op.name):
+        return result_types(document, op) * len(op.operands)
+    if not op.name.startswith("linalg."):
+        return ()
+    text = trailing(document, op, op.head)
+    starts = (found.end() for found in _TYPED_OPERANDS.finditer(text))
+    lists = (text[start + 1 : group_end(text, start) - 1] for start in starts)
+    return tuple(spelling for each in lists for spelling in split(each.partition(":")[2]))

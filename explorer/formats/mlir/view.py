@@ -26,6 +26,23 @@ _NAMED_LOCATION = re.compile(r'"([^"\\]*/[^"\\]*)"(?!\s*:\s*\d)')
 _PURE = ("tosa.", "arith.", "math.")
 _IMPURE = ("tosa.custom", "tosa.variable")
 _MOST_DEAD = 64
+# TOSA's names for operands, where place alone does not tell. Older syntaxes have the first few.
+_CONVOLUTIONS = ("conv2d", "conv3d", "depthwise_conv2d", "transpose_conv2d", "fully_connected")
+_OPERAND_NAMES = {
+    **dict.fromkeys(_CONVOLUTIONS, "input weight bias input_zp weight_zp"),
+    "mul": "input1 input2 shift",
+    "matmul": "a b a_zp b_zp",
+    "negate": "input1 input1_zp output_zp",
+    "avg_pool2d": "input input_zp output_zp",
+    "reshape": "input1 shape",
+    "transpose": "input1 perms",
+    "slice": "input1 start size",
+    "tile": "input1 multiples",
+    "pad": "input1 padding pad_const",
+    "gather": "values indices",
+    "resize": "input scale offset border",
+    "rescale": "input multiplier shift input_zp output_zp",
+}
 
 
 def is_terminator(op: Op) -> bool:
@@ -104,6 +121,11 @@ class MlirGraph(Graph):
         if not pure or op.regions or not is_read_whole(op):
             return None
         return op.name, *_NAMES.sub("%", own_text(self.document, op)).split()
+
+    def input_names_of(self, node: Node) -> tuple[str, ...]:
+        dialect, _, op = node.op.partition(".")
+        names = _OPERAND_NAMES.get(op, "").split() if dialect == "tosa" else []
+        return tuple(names[: len(node.inputs)]) if len(names) >= len(node.inputs) else ()
 
     def module_of(self, node: Node) -> tuple[str, ...]:
         """From a location that is a name such as "encoder/layer.0/Mul"; file positions say none."""

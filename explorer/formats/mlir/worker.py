@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from io import BytesIO
+from time import perf_counter
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy)
@@ -19,9 +20,12 @@ from torch_mlir._mlir_libs import _torchMlir  # a tenth of the import time of it
 from torch_mlir.execution_engine import ExecutionEngine
 from torch_mlir.passmanager import PassManager
 
-# Stands before the return of the function to run, and reads the values to hand back.
+# Stands before the return of each function to run, and reads the values to hand back.
 MARKER = "explorer.results"
-ENTRY = "explorer_entry"
+ENTRY = "explorer_entry{}"
+
+# A function's inputs, and the dtype and rank of each value that its marker reads.
+Call = tuple[Sequence[Any], Sequence[tuple[str, int]]]
 
 _PIPELINE = """builtin.module(
     symbol-dce,
@@ -70,8 +74,8 @@ def as_bytecode(source: bytes) -> bytes:
     return file.getvalue()
 
 
-def _expose(module: Any) -> None:
-    """Make the marked function return the marked values, and the only one that must compile."""
+def _exposed(module: Any) -> Any:
+    """The marked functions' module, in which only they and what they call must compile."""
     markers, functions = [], []
 
     def visit(op: Any) -> Any:
@@ -82,58 +86,104 @@ def _expose(module: Any) -> None:
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-    (marker,) = markers
-    function = marker.parent
-    results = list(marker.operands)
-    blocks = list(function.regions[0].blocks)
-    operations = marker.block.operations
-    operations[len(operations) - 1].erase()
-    with module.context, marker.location, ir.InsertionPoint(marker):
-        ir.Operation.create("func.return", operands=results)
+    holder = markers[0].parent.parent
+    with module.context, module.operation.location:
         for each in functions:
             each.attributes["sym_visibility"] = ir.StringAttr.get("private")
-        kind = ir.FunctionType.get([a.type for a in blocks[0].arguments], [r.type for r in results])
-        function.attributes["function_type"] = ir.TypeAttr.get(kind)
-        function.attributes["sym_name"] = ir.StringAttr.get(ENTRY)
-        function.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
+        for place, marker in enumerate(markers):
+            # A copy, since other functions may call the original.
+            _make_entry(marker.parent.clone(ir.InsertionPoint(marker.parent)), ENTRY.format(place))
+            marker.erase()
+        if holder == module.operation:
+            return module
+        outermost = ir.Module.create()
+    for op in list(holder.regions[0].blocks[0]):
+        outermost.body.append(op)
+    return outermost
+
+
+def _make_entry(function: Any, symbol: str) -> None:
+    """Make it return the marked values."""
+    blocks = list(function.regions[0].blocks)
+    marker = next(op for block in blocks for op in block if op.operation.name == MARKER).operation
+    results = list(marker.operands)
+    operations = marker.block.operations
+    operations[len(operations) - 1].erase()
+    ir.Operation.create("func.return", operands=results, ip=ir.InsertionPoint(marker))
+    marker.erase()
+    kind = ir.FunctionType.get([a.type for a in blocks[0].arguments], [r.type for r in results])
+    function.attributes["function_type"] = ir.TypeAttr.get(kind)
+    function.attributes["sym_name"] = ir.StringAttr.get(symbol)
+    function.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
     for name in ("sym_visibility", "res_attrs"):
         if name in function.attributes:
             del function.attributes[name]
-    marker.erase()
 
 
 @lru_cache(maxsize=64)
 def _compiled(source: bytes, opt_level: int) -> Any:
-    module = _parse(source)
-    _expose(module)
+    module = _exposed(_parse(source))
     PassManager.parse(" ".join(_PIPELINE.split()), module.context).run(module.operation)
-    engine = ExecutionEngine(module, opt_level=opt_level)
-    engine.lookup(ENTRY)  # Links now, and not at the first run.
-    return engine
+    return ExecutionEngine(module, opt_level=opt_level)
 
 
-def prepare(source: bytes, opt_level: int) -> None:
-    _compiled(source, opt_level)
+def prepare(source: bytes, opt_level: int, functions: int) -> None:
+    """Links now, and not at the first run."""
+    for place in range(functions):
+        _compiled(source, opt_level).lookup(ENTRY.format(place))
 
 
-def run(
-    source: bytes, opt_level: int, inputs: Sequence[Any], results: Sequence[tuple[str, int]]
-) -> list[Any]:
-    """`results` gives the dtype and rank of each marked value."""
-    fields = [
-        (f"result{place}", _descriptor_type(dtype, rank))
-        for place, (dtype, rank) in enumerate(results)
-    ]
-    returned = type("Results", (ctypes.Structure,), {"_fields_": fields})()
-    arrays = [np.array(each, order="C") for each in inputs]
-    arguments = [returned, *map(runtime.get_ranked_memref_descriptor, arrays)]
-    pointers = [ctypes.pointer(ctypes.pointer(each)) for each in arguments]
-    _compiled(source, opt_level).invoke(ENTRY, *pointers)
-    memrefs = [getattr(returned, name) for name, _ in fields]
-    outputs = [_copied(memref, *result) for memref, result in zip(memrefs, results, strict=True)]
-    for address in {memref.allocated for memref in memrefs}:
-        _C.free(address)
-    return outputs
+class _Invocation:
+    """A function with its arguments packed, so that calling it costs next to nothing else."""
+
+    def __init__(self, engine: Any, place: int, call: Call) -> None:
+        inputs, self._results = call
+        fields = [
+            (f"result{at}", _descriptor_type(dtype, rank))
+            for at, (dtype, rank) in enumerate(self._results)
+        ]
+        returned = type("Results", (ctypes.Structure,), {"_fields_": fields})()
+        self._memrefs = [getattr(returned, name) for name, _ in fields]
+        self._arrays = [np.array(each, order="C") for each in inputs]
+        arguments = [returned, *map(runtime.get_ranked_memref_descriptor, self._arrays)]
+        self._pointers = [ctypes.pointer(ctypes.pointer(each)) for each in arguments]
+        self._packed = (ctypes.c_void_p * len(arguments))(
+            *(ctypes.cast(each, ctypes.c_void_p) for each in self._pointers)
+        )
+        self._function = engine.lookup(ENTRY.format(place))
+
+    def outputs(self) -> list[Any]:
+        self._function(self._packed)
+        pairs = zip(self._memrefs, self._results, strict=True)
+        outputs = [_copied(memref, *result) for memref, result in pairs]
+        self._free()
+        return outputs
+
+    def seconds(self) -> float:
+        start = perf_counter()
+        self._function(self._packed)
+        elapsed = perf_counter() - start
+        self._free()
+        return elapsed
+
+    def _free(self) -> None:
+        for address in {memref.allocated for memref in self._memrefs}:
+            _C.free(address)
+
+
+def _invocations(source: bytes, opt_level: int, calls: Sequence[Call]) -> list[_Invocation]:
+    return [_Invocation(_compiled(source, opt_level), *each) for each in enumerate(calls)]
+
+
+def run(source: bytes, opt_level: int, calls: Sequence[Call]) -> list[list[Any]]:
+    """There is one call for each marker, in the order of the text."""
+    return [each.outputs() for each in _invocations(source, opt_level, calls)]
+
+
+def time(source: bytes, calls: Sequence[Call], repeats: int) -> float:
+    """Seconds for all the calls once. Always optimized, since that is how code is shipped."""
+    invocations = _invocations(source, 2, calls)
+    return sum(each.seconds() for each in invocations * repeats) / repeats
 
 
 def _descriptor_type(dtype: str, rank: int) -> Any:
@@ -155,7 +205,7 @@ def serve() -> None:
     # Compiled code may print, which must not end up among the answers.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    actions: list[Callable[..., Any]] = [verify, as_text, as_bytecode, prepare, run]
+    actions: list[Callable[..., Any]] = [verify, as_text, as_bytecode, prepare, run, time]
     by_name = {each.__name__: each for each in actions}
     source = b""
     while True:  # Until the parent closes the pipe, which raises.

@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from explorer.dtypes import round_to
+from explorer.formats.elementwise import Shape
 from explorer.formats.mlir.style import Style
 from explorer.formats.mlir.typenames import ELEMENTS, spell, tensor_type
-from explorer.graph import Dim
-
-Shape = tuple[Dim, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -138,6 +138,13 @@ def _arg_reduce(b: Builder, c: Call) -> str:
     return b.op(op, b.arg(c, "x"), axis=c.data("axis", -1), keepdims=int(c.data("keep_dims", 0)))
 
 
+def _topk(b: Builder, c: Call) -> list[str]:
+    x, count = b.arg(c, "x"), b.op("Reshape", b.arg(c, "k", 1), b.ints([1]))
+    largest = int(not c.data("ascending"))
+    both = b.ops("TopK", 2, x, count, axis=c.data("axis", -1), largest=largest)
+    return both if c.data("return_indices", True) else both[:1]
+
+
 def _upsample(b: Builder, c: Call) -> str:
     scales = b.data([float(c.data(f"scale_factor_{name}", 1)) for name in ("height", "width")])
     mode = {"mode": "nearest", "nearest_mode": "floor"}
@@ -172,5 +179,6 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_REDUCTIONS, _reduce),
     **dict.fromkeys(("reduce_argmax", "reduce_argmin"), _arg_reduce),
     **dict.fromkeys(("upsample_nearest_neighbor", "upsample_bilinear"), _upsample),
+    "topk": _topk,
     "prelu": _prelu,
 }

@@ -35,7 +35,7 @@ def _concat(b: Builder, c: Call) -> str:
 
 def _at_least_1d(b: Builder, value: Value) -> str:
     is_scalar = value.type.shape == ()
-    return b.op("Unsqueeze", b.tensor(value), b.ints([0])) if is_scalar else b.tensor(value)
+    return b.op("Reshape", b.tensor(value), b.ints([1])) if is_scalar else b.tensor(value)
 
 
 def _stack(b: Builder, c: Call) -> str:

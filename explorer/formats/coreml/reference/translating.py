@@ -11,6 +11,7 @@ from onnx import helper
 from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.coreml.calls import Argument, Call, call_of
 from explorer.formats.coreml.formulas import ELEMENTWISE, TESTS, formula_of
+from explorer.formats.coreml.network import NetworkGraph
 from explorer.formats.coreml.reference import compressed, elementwise, networks, shaping
 from explorer.formats.coreml.reference.building import (
     Builder,
@@ -22,6 +23,8 @@ from explorer.graph import Constant, Graph, Node, Value
 
 RULES = {**elementwise.RULES, **shaping.RULES, **networks.RULES}
 _STRUCTURAL = {"cond", "while_loop", "classify", "read_state", "write_state"}
+# What a rule raises on an op with parameters missing or of the wrong kind.
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 def _is_covered(node: Node) -> bool:
@@ -53,7 +56,10 @@ class Translator(Builder):
             # Constants are entered when first read, since many are only settings.
             if argument.constant is None:
                 raise NotCoveredError(f"on `{argument.name}`, which is not a tensor")
-            self.names[argument] = self.tensor(argument.constant)
+            data = argument.constant.read()
+            # A NeuralNetwork's scalars read as rank 0, and its layers see them as rank 1.
+            is_blob = isinstance(argument.graph, NetworkGraph)
+            self.names[argument] = self.data(np.atleast_1d(data) if is_blob else data)
         return self.names[argument]
 
     def translate(self, graphs: Sequence[Graph]) -> None:
@@ -72,14 +78,7 @@ class Translator(Builder):
                     self.names.update(zip(node.outputs, self._node(node), strict=True))
                 except CannotRunError:
                     raise
-                except (
-                    NotCoveredError,
-                    ExplorerError,
-                    LookupError,
-                    TypeError,
-                    ValueError,
-                ) as cause:
-                    # The last three come from ops with parameters missing or of the wrong kind.
+                except (NotCoveredError, ExplorerError, *_MALFORMED) as cause:
                     raise CannotRunError(
                         f"the reference evaluation does not cover {node.op} (`{node.id}`) here: "
                         f"{str(cause).rstrip('.')}."
