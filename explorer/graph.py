@@ -57,7 +57,7 @@ class Constant:
         if data.size == 0 or data.dtype.kind in "OSUc":
             return None
         first = data.flat[0]
-        if data.size == 1:
+        if data.size == 1 or not any(data.strides):
             return float(first)
         # Real weights differ within the first few, and the rest is then never read.
         same = (data.flat[:_GLANCE] == first).all() and (data == first).all()

@@ -73,7 +73,8 @@ def _spell_swish(x: Operand, alpha: float) -> Formula:
 
 def _spell_gelu(x: Operand) -> Formula:
     gate = _op("add", _op("erf", _op("div", x, math.sqrt(2))), 1.0)
-    return _op("mul", _op("mul", x, gate), 0.5)
+    # With the half last, onnxruntime mistakes a Mul that produces x for the halving.
+    return _op("mul", _op("mul", x, 0.5), gate)
 
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
