@@ -187,6 +187,11 @@ def test_bytes_are_kept(tmp_path, line_end, mark):
         ("sigmoid %x", "sigmoid é`", "line 2, column 21: unexpected 'é'"),
         ("\n}\n", "\n", "line 1, column 56: the text ends before this '{' is closed"),
         ("\n}\n", "\n}}", "line 5, column 2: unexpected '}'"),
+        ("%x, %s", "%x %s", "line 3, column 20: operands are separated by one ','"),
+        ("%x, %s", "%x,, %s", "line 3, column 19: operands are separated by one ','"),
+        ("  return", "  hello world\n  return", "line 4, column 3: unexpected 'hello'"),
+        ("%y = ", "%x ", "line 3, column 3: unexpected '%x'"),
+        ("\n}\n", "\n}\nleft over\n", "line 6, column 1: unexpected 'left'"),
         ("func.func", "hello func.func", "line 1, column 1: unexpected 'hello'"),
         ("\n}\n", "\n}\n{-# x: {", "line 6, column 1: this '{-#' section is malformed"),
     ],
@@ -194,6 +199,13 @@ def test_bytes_are_kept(tmp_path, line_end, mark):
 def test_a_syntax_error_names_its_place(old, new, message):
     with pytest.raises(explorer.ExplorerError, match=message):
         explorer.load(function(SILU, "legacy").replace(old, new))
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+@pytest.mark.parametrize("number", ["1.7.02", "alpha", "1,702", "1.702f"])
+def test_a_mistyped_alpha_is_an_error_and_no_lookalike(syntax, number):
+    with pytest.raises(explorer.ExplorerError, match=r"column \d+: this is not a number"):
+        explorer.load(function(QUICK, syntax).replace("1.702", number))
 
 
 def test_nesting_limit():

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from explorer.errors import ExplorerError
-from explorer.formats.mlir.attributes import attributes
+from explorer.formats.mlir import mistakes
+from explorer.formats.mlir.attributes import CONSTANT_OPS, attributes
 from explorer.formats.mlir.syntax import BLANK, NAME, STRING, Document, Op, Region
 from explorer.formats.mlir.typenames import operand_types, result_types, signature
 from explorer.formats.mlir.view import MlirGraph, is_terminator
@@ -20,7 +21,7 @@ _CALLS = ("call", "func.call", "util.call")
 
 def read_graphs(document: Document) -> list[MlirGraph]:
     """The entry point, then the other functions in the order of the text."""
-    functions = list(_functions(document.top))
+    functions = list(_functions(document, document.top))
     symbols = _unique([_symbol(document, op) for op in functions])
     if not functions:
         raise ExplorerError(f"{document.name} has no function with a body.")
@@ -47,10 +48,12 @@ def nested(op: Op) -> Iterator[Op]:
                 yield from nested(inner)
 
 
-def _functions(region: Region) -> Iterator[Op]:
+def _functions(document: Document, region: Region) -> Iterator[Op]:
     """Through modules and the like. Ops that compute outside any function count as one more."""
     loose = Region(0)
     for op in region.ops:
+        if op.name in ("func.func", "module") and op.regions and not op.quoted:
+            mistakes.check_ending(document, op)
         if op.name.rpartition(".")[2] == "func":
             if op.regions and op.regions[-1].ops:
                 yield op
@@ -58,7 +61,7 @@ def _functions(region: Region) -> Iterator[Op]:
             loose.ops.append(op)
         else:
             for inner in op.regions:
-                yield from _functions(inner)
+                yield from _functions(document, inner)
     if any(op.results for op in loose.ops):
         yield Op("module", 0, 0, 0, regions=[loose])
 
@@ -132,6 +135,10 @@ class _FunctionReader:
     def _add(self, graph: MlirGraph, op: Op, node_id: str) -> None:
         node = Node(node_id, op.name, graph, len(graph.nodes), op)
         graph.nodes.append(node)
+        if op.name in CONSTANT_OPS:
+            mistakes.check_splat(self._document, op)
+        elif len(op.operands) > 1 and (op.quoted or _needs_signature(op)):
+            mistakes.check_commas(self._document, op)
         used, arguments = op.operands, op.bound
         if op.regions and not op.quoted:
             # Custom syntax may name a region's arguments anywhere; a name cannot shadow another.
@@ -172,11 +179,7 @@ class _FunctionReader:
         fits = len(op.results) in (0, len(yielded))
         if not (fits and given is not None and len(given) == len(op.operands)):
             if op.quoted or _needs_signature(op):
-                raise self._document.error(
-                    op.colon - 1 if op.colon else op.end,
-                    f"`{op.name}` must end in `: (types) -> types`, with a type for each of its "
-                    f"{len(op.operands)} operand(s) and {len(op.results)} result(s)",
-                )
+                raise mistakes.bad_signature(self._document, op)
             if op.results:
                 yielded = yielded or result_types(self._document, op)
             given = operand_types(self._document, op)

@@ -149,7 +149,7 @@ class Document:
             start = token.start(kind)
             if (filled := token.end("filler")) > at:
                 if op is None:
-                    raise self._unexpected(at)
+                    raise self.unexpected(at)
                 op.end = filled
             at = token.end()
             if not opened and (begun := self._begin(token, kind, op, depth)):
@@ -163,7 +163,7 @@ class Document:
                 at, op = self._pass_metadata(start), None
                 continue
             if op is None:
-                raise self._unexpected(start)
+                raise self.unexpected(start)
             if kind == "names":
                 names = self._names(token)
                 if token["binds"]:
@@ -186,7 +186,7 @@ class Document:
             elif kind == "elements":
                 at = self._pass_elements(start, opened)
             elif kind in ("stray", "metadata"):
-                raise self._unexpected(start)
+                raise self.unexpected(start)
             elif not opened:
                 if kind == "colon":
                     op.colon = at
@@ -241,7 +241,7 @@ class Document:
 
     def _close(self, opened: list[int], at: int) -> None:
         if not opened:
-            raise self._unexpected(at)
+            raise self.unexpected(at)
         opener = opened.pop()
         if _CLOSERS[self.data[opener]] != self.data[at]:
             found, first = chr(self.data[at]), chr(self.data[opener])
@@ -253,7 +253,7 @@ class Document:
             bracket = chr(self.data[opener])
             raise self.error(opener, f"the text ends before this '{bracket}' is closed")
         if at < len(self.data) and not depth:
-            raise self._unexpected(at)
+            raise self.unexpected(at)
         region.end = min(at + 1, len(self.data))
 
     def _pass_string(self, quote: int) -> int:
@@ -286,7 +286,7 @@ class Document:
                 self.resources[entry[2].decode(errors="replace")] = (entry.end(), at - 1)
         raise self.error(start, "this '{-#' section is malformed or not closed")
 
-    def _unexpected(self, at: int) -> ExplorerError:
+    def unexpected(self, at: int) -> ExplorerError:
         found = _WORD.match(self.data, at)
         assert found
         return self.error(found.start(1), f"unexpected {found[1].decode(errors='replace')!r}")
