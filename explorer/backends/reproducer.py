@@ -64,7 +64,7 @@ def reproducer(
     codes = {reason.code for reason in original.reasons}
     found = diagnose(alone, chosen.name, level).values()
     alike = [d for d in found if (d.fuses, d.missed) == (original.fuses, original.missed)]
-    if not alike:
+    if not alike or (original.observed and not alike[0].observed):
         raise ExplorerError(
             f"{site.id} cannot be reproduced on its own: what {chosen.name} does with it depends "
             "on more of the model than its neighbours."

@@ -101,3 +101,39 @@ def test_identical_sites_cost_linear_work(monkeypatch):
         return len(asked)
 
     assert work(200) < 2.2 * work(100)
+
+
+@pytest.mark.parametrize("opset", [17, 20])
+@pytest.mark.parametrize("reader", ["Neg(g)", "MatMul(g, i)"])
+@pytest.mark.parametrize(
+    "source",
+    ["x = Mul(i, i)", "j = Sigmoid(i) x = Mul(i, j)", "j = MatMul(i, i) x = Mul(j, root)"],
+)
+def test_a_mul_in_front_hides_a_gelu_unless_it_is_fused_first(source, reader, opset):
+    body = f"""{source} d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) g = Mul(m, half)
+        y = {reader}"""
+    constants = "float root = {1.4142135}, float one = {1}, float half = {0.5}"
+    session = explorer.load(graph(body, "(float[4,4] i) => (float[4,4] y)", constants, opset))
+    is_fused_first = "j" in source and (reader, opset) == ("Neg(g)", 17)
+    assert codes(assert_sound(session)["g"]) == (set() if is_fused_first else {"input-from-mul"})
+    assert_reproduces(session, session.site("g"))
+    session.repair_all()
+    assert assert_sound(session)["g"].fuses
+
+
+def test_an_exporting_identity_is_gone_before_twins_are_put_in_order():
+    body = "r = Relu(x) s = Sigmoid(r) y = Mul(r, s) z = Identity(s)"
+    session = explorer.load(graph(body, TWO_RESULTS))
+    session.repair_all()
+    assert assert_sound(session)["y"].fuses
+
+
+def test_the_last_mul_of_a_layer_norm_hides_no_gelu():
+    body = """
+        mean = ReduceMean<axes = [-1]>(i) c = Sub(i, mean) p = Pow(c, two)
+        v = ReduceMean<axes = [-1]>(p) w = Add(v, tiny) r = Sqrt(w) n = Div(c, r) x = Mul(n, gain)
+        d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)"""
+    constants = """float two = {2}, float tiny = {0.00001}, float[4] gain = {1, 2, 3, 4},
+        float root = {1.4142135}, float one = {1}, float half = {0.5}"""
+    session = explorer.load(graph(body, "(float[2,4] i) => (float[2,4] y)", constants, 13))
+    assert assert_sound(session)["y"].fuses

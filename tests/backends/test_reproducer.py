@@ -108,3 +108,22 @@ def test_a_reshape_to_the_shape_of_x_stays_one():
     body = "t = Sigmoid(x) shape = Shape(x) s = Reshape(t, shape) y = Mul(x, s)"
     session = explorer.load(graph(body, "(float[N,4] x) => (float[N,4] y)"))
     assert codes(assert_reproduces(session, session.sites[0]).diagnosis) == {"pass-through"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = Add(r, w) s = HardSigmoid<alpha=0.1666667>(x) h = Mul(x, s) y = Neg(h)",
+        "x = Mul(r, w) d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)",
+        "m = Mul(r, w) s = Sigmoid(r) y = Mul(m, s)",
+    ],
+)
+def test_it_runs_where_the_model_leaves_the_shape_open(body):
+    constants = """float[3] w = {1, 2, 3},
+        float root = {1.4142135}, float one = {1}, float half = {0.5}"""
+    signature = "(float[6] i, int64[K] shape) => (float[A,B] y)"
+    session = explorer.load(graph(f"r = Reshape(i, shape) {body}", signature, constants))
+    model = assert_reproduces(session, session.sites[0]).model
+    (given,) = model.graph.input
+    shape = [dim.dim_value or 2 for dim in given.type.tensor_type.shape.dim]
+    assert np.isfinite(run(model, {given.name: np.ones(shape, "f4")})[0]).all()

@@ -56,10 +56,9 @@ class OnnxRuntime(Backend):
             raise ExplorerError(f"{site.id} is not an activation in the decided model.")
         predictor = Predictor(subject.draft, level)
         view, finding = predictor.decisive(places[0])[0], predictor.finding(places[0])
-        blamed = {node for each in (*finding.reasons, *finding.faults) for node in each.nodes}
         is_half = any(view.dtype(node.outputs[0]) == "float16" for node in places[0].nodes)
         second_round = is_half and predictor.widening.has_second_round
-        proto = Excerpt(view, places[0], blamed).build(second_round)
+        proto = Excerpt(view, places[0], finding.reasons + finding.faults).build(second_round)
         return OnnxModel(proto, "the reproducer"), onnx.printer.to_text(proto)
 
 

@@ -21,6 +21,7 @@ CODES = Codes(
         "float16-on-cpu": "No spelling helps. Cast x to float32 before the activation.",
         "result-is-output": f"No spelling helps. {_APPLY}",
         "input-from-cast": f"Spell the cubic as 0.79788456*x * (1 + 0.044715*x*x). Or: {_APPLY}",
+        "input-from-mul": "Compute x * 0.5 first, and multiply that by the gate. Repair does that.",
         "needs-convolution": "No spelling helps. onnxruntime has no HardSwish kernel of its own.",
         "expanded": 'Use the target "onnxruntime" and float32 where there is a kernel for it.',
         "eliminated": "Nothing to do: it costs no time.",

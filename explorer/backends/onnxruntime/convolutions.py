@@ -104,7 +104,7 @@ def hardswish_obstacles(view: Simplified, x: Value, nodes: Sequence[Node]) -> It
     readers = (each for each in view.readers([view.source(x)]) if each not in nodes)
     others = list(islice(readers, MOST_BLAMED))
     if not chain:
-        origin = f"comes from `{producer.id}`, a {producer.op}" if producer else "is an input"
+        origin = f"comes from `{producer.id}` ({producer.op})" if producer else "is an input"
         cause, blamed = f"`{x.name}` {origin}", [producer or nodes[0]]
     elif chain[-1].op == "Conv" and (why := _why_unblocked(view, chain[-1])):
         cause, blamed = f"`{chain[-1].id}` is not one: {why}", chain

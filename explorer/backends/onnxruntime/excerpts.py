@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 
@@ -19,18 +19,20 @@ from explorer.dtypes import FLOATS
 from explorer.formats.onnx.targets import first_opset
 from explorer.formats.onnx.tensors import all_graphs, dtype_code
 from explorer.formats.onnx.view import OnnxGraph
-from explorer.graph import Constant, Node, TensorType, Value
+from explorer.graph import Constant, Dim, Node, TensorType, Value
 from explorer.recognise.constants import Number
+from explorer.recognise.sites import Reason
 
 _LONGEST_LITERAL = 32
 _FILL_OPSET = 9
 _STAND_IN_WEIGHT = 0.125
 _MOST_STAND_INS = 2
 _USUAL_SHAPE = (1, 16)
+_BROADCASTING = ("Add", "Sub", "Mul", "Div")
 
 
 class Excerpt:
-    """`blamed` holds the ids of the nodes that the site's reasons name.
+    """A site, and the nodes that its reasons name.
 
     Those upstream are copied, with made-up weights. Those that only read get a Neg in their place.
     `type_of` gives the type of each tensor that becomes an input.
@@ -40,19 +42,21 @@ class Excerpt:
         self,
         view: Simplified,
         place: Standing,
-        blamed: Collection[str] = (),
+        reasons: Iterable[Reason] = (),
         type_of: Callable[[Value], TensorType] = lambda value: value.type,
     ) -> None:
         self._view = view
         self._place = place
-        self._blamed = blamed
         self._type_of = type_of
         self._root = place.nodes[-1]
         groups = view.merging.twins(place.nodes).values()
         self._twins = [twin for group in groups for twin in group.nodes if twin not in place.nodes]
-        self._own = {*place.nodes, *self._twins}
-        if place.activation == "hardswish" and place.x:
-            self._own.update(convolution_before(view, place.x))
+        x = place.x if place.activation == "hardswish" else None
+        convolution = convolution_before(view, x) if x else []
+        self._own = {*place.nodes, *self._twins, *convolution}
+        # An input shows as well as any other op that x does not come from a Conv.
+        telling = (each for each in reasons if convolution or each.code != "needs-convolution")
+        self._blamed = {node for each in telling for node in each.nodes}
         self._scope = view.scope(self._root)
         # A subgraph is kept where it is part of the cause.
         self._in_branch = self._scope.owner is not None and (
@@ -170,9 +174,25 @@ class Excerpt:
         return name
 
     def _info(self, name: str, like: Value) -> ValueInfoProto:
-        shape = self._type_of(like).shape
         code = dtype_code(self._view.dtype(like) or "float32")
-        return helper.make_tensor_value_info(name, code, _USUAL_SHAPE if shape is None else shape)
+        return helper.make_tensor_value_info(name, code, self._shape(like))
+
+    def _shape(self, value: Value) -> tuple[Dim, ...]:
+        """What the model leaves open must still fit the constants that it is combined with."""
+        known = self._type_of(value).shape
+        dims = list(_USUAL_SHAPE if known is None else known)
+        readers = (node for node in self._view.readers([value]) if node.op in _BROADCASTING)
+        for operand in (each for node in readers for each in node.inputs):
+            sizes = self._view.constants.shape(operand) if operand.constant else None
+            for place, size in enumerate(reversed(sizes or ()), 1):
+                if known is None and place > len(dims):
+                    dims.insert(0, 1)
+                is_open = place <= len(dims) and (
+                    known is None or not isinstance(dims[-place], int)
+                )
+                if is_open and size != 1:
+                    dims[-place] = size
+        return tuple(dims)
 
     def _constant(self, value: Value, constant: Constant) -> str:
         """Shapes, switches and a site's own uniform constants stay. All else is made up."""

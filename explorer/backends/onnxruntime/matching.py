@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from explorer.backends.base import Finding
 from explorer.backends.onnxruntime import obstacles
 from explorer.backends.onnxruntime.codes import CODES
-from explorer.backends.onnxruntime.convolutions import hardswish_obstacles
+from explorer.backends.onnxruntime.convolutions import convolution_before, hardswish_obstacles
 from explorer.backends.onnxruntime.kernels import unwrapped
 from explorer.backends.onnxruntime.patterns import (
     ANY_NUMBER,
+    FUSIONS,
+    GELU_OPSET,
     Found,
     Fusion,
     behind_passages,
@@ -20,6 +22,7 @@ from explorer.backends.onnxruntime.patterns import (
 )
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.backends.onnxruntime.standing import Standing
+from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Node, Value, shape_text
 from explorer.recognise.reasons import named, reason
 from explorer.recognise.sites import Reason
@@ -32,9 +35,8 @@ def nearest(view: Simplified, place: Standing, fusion: Fusion) -> tuple[Found | 
     ways = (way for root in roots for each in fusion.patterns for way in matches(view, each, root))
     best: tuple[Found | None, list[Reason]] = (None, [])
     for found in ways:
-        origins = [behind_passages(view, x)[0] for x in found.xs]
-        if all(view.same(origins[0], x) or Twins().unite(origins[0], x) for x in origins):
-            reasons = list(_around_match(view, fusion, found))
+        if _has_one_input(view, found):
+            reasons = [*_around_match(view, fusion, found), *_mistaken_mul(view, fusion, found)]
             if not reasons:
                 return found, reasons
             if best[0] is None or len(reasons) < len(best[1]):
@@ -42,6 +44,11 @@ def nearest(view: Simplified, place: Standing, fusion: Fusion) -> tuple[Found | 
     if best[0] or not place.site.match:
         return best
     return None, list(_unmatched(view, place, fusion))
+
+
+def _has_one_input(view: Simplified, found: Found) -> bool:
+    origins = [behind_passages(view, x)[0] for x in found.xs]
+    return all(view.same(origins[0], x) or Twins().unite(origins[0], x) for x in origins)
 
 
 def _around_match(view: Simplified, fusion: Fusion, found: Found) -> Iterator[Reason]:
@@ -62,6 +69,52 @@ def _around_match(view: Simplified, fusion: Fusion, found: Found) -> Iterator[Re
 
 def _halving(found: Found) -> Node:
     return next(reader for reader, _, expected in found.constants if expected == 0.5)
+
+
+def _mistaken_mul(view: Simplified, fusion: Fusion, found: Found) -> Iterator[Reason]:
+    """GeluFusion takes any Mul in front of x * gate for x * 0.5, and then gives up."""
+    root, mul = found.nodes[0], view.producer(found.xs[0])
+    if fusion.op != "Gelu" or _halving(found) is not root or not mul:
+        return
+    is_in_front = unwrapped(mul).op == "Mul" and view.scope(mul) is view.scope(root)
+    if is_in_front and not _goes_in_time(view, mul, root):
+        message = (
+            f"x comes from `{mul.id}`, a Mul. onnxruntime takes that for x * 0.5, and then does "
+            f"not look for the 0.5 at the end, in `{root.id}`."
+        )
+        yield CODES.reason("input-from-mul", message, mul.id, root.id)
+
+
+def _goes_in_time(view: Simplified, mul: Node, halving: Node) -> bool:
+    """Whether it goes into a larger op before GeluFusion's last try."""
+    if convolution_before(view, mul.outputs[0]) or _ends(view, mul, FUSIONS["gelu"]):
+        return True
+    if any(_is_normalized(view, value) for value in mul.inputs):
+        return True
+    assert isinstance(mul.graph, OnnxGraph)
+    # The others come later: after the basic level, and after a MatMul has taken the 0.5.
+    readers = [node.op for node in view.readers(halving.outputs)]
+    if mul.graph.opset >= GELU_OPSET or readers == ["MatMul"]:
+        return False
+    for x, factor in (mul.inputs, mul.inputs[::-1]):
+        before = view.producer(x)
+        is_scaled = before and before.op == "MatMul" and view.constants.scalar(factor)
+        if is_scaled and len(list(view.readers([view.source(x)]))) == 1:
+            return True
+    return any(_ends(view, mul, fusion) for fusion in FUSIONS.values())
+
+
+def _is_normalized(view: Simplified, value: Value) -> bool:
+    """Whether it is divided by a square root, as in a LayerNormalization that is spelled out."""
+    division = view.producer(value)
+    divisor = view.producer(division.inputs[-1]) if division and division.op == "Div" else None
+    return divisor is not None and divisor.op == "Sqrt"
+
+
+def _ends(view: Simplified, node: Node, fusion: Fusion) -> bool:
+    """Whether it is the last node of a pattern that has nothing in its way."""
+    ways = (found for pattern in fusion.patterns for found in matches(view, pattern, node))
+    return any(_has_one_input(view, w) and not any(_around_match(view, fusion, w)) for w in ways)
 
 
 def in_context(

@@ -44,7 +44,8 @@ class Twins:
         any_one = next(iter(self.nodes))
         if not self.exported or len(self.nodes) == 1:
             return any_one
-        return min(self.nodes, key=self._merging.order(any_one.graph).__getitem__)
+        order = self._merging.order(any_one.graph)
+        return min(self.nodes, key=lambda node: order.get(node, len(order)))
 
     @cached_property
     def merged(self) -> dict[Node, None]:
@@ -116,11 +117,15 @@ class Merging:
     def order(self, graph: Graph) -> dict[Node, int]:
         """onnxruntime's own: depth first from the last result, the latest input first."""
         if graph not in self._orders:
-            patch = self.view.patch
-            places = {node: place for place, node in enumerate(patch.nodes(graph))}
+            view = self.view
+            # Inlined nodes are added at the end.
+            nodes = sorted(
+                filter(view.is_kept, view.patch.nodes(graph)), key=lambda n: bool(n.callee)
+            )
+            places = {node: place for place, node in enumerate(nodes)}
             inputs = {
                 node: sorted(
-                    (p for p in set(map(patch.producer, node.reads())) if p and p in places),
+                    (p for p in set(map(view.producer, node.reads())) if p and p in places),
                     key=places.__getitem__,
                 )
                 for node in places

@@ -16,6 +16,8 @@ from explorer.graph import Node, Value
 
 X = "x"
 ANY_NUMBER = math.nan
+# From this opset on Gelu is a standard op, so its fusion belongs to the basic level.
+GELU_OPSET = 20
 Pattern = str | float | tuple["Pattern", ...]
 
 _PASSAGES = (

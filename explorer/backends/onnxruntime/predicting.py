@@ -11,7 +11,7 @@ from explorer.backends.onnxruntime.codes import CODES
 from explorer.backends.onnxruntime.kernels import has_kernel, is_expanded_early
 from explorer.backends.onnxruntime.matching import fusing, in_context, nearest
 from explorer.backends.onnxruntime.obstacles import duplicated_dequantize
-from explorer.backends.onnxruntime.patterns import FUSIONS, Found, Fusion
+from explorer.backends.onnxruntime.patterns import FUSIONS, GELU_OPSET, Found, Fusion
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.backends.onnxruntime.standing import Standing, eliminated
 from explorer.backends.onnxruntime.widening import Widening
@@ -22,8 +22,6 @@ from explorer.recognise.activations import ACTIVATIONS
 from explorer.recognise.sites import Reason
 
 LEVELS = ("disable", "basic", "extended", "layout", "all")
-# From this opset on Gelu is a standard op, so its fusion belongs to the basic level.
-_GELU_OPSET = 20
 
 
 class Predictor:
@@ -100,7 +98,7 @@ class Predictor:
 
     def _level(self, place: Standing, fusion: Fusion) -> Iterator[Reason]:
         opset = getattr(self.draft.model, "opset", None) or 0
-        needed = "basic" if fusion.op == "Gelu" and opset >= _GELU_OPSET else fusion.level
+        needed = "basic" if fusion.op == "Gelu" and opset >= GELU_OPSET else fusion.level
         if LEVELS.index(self.level) < LEVELS.index(needed):
             message = f'{_title(place)} is fused from level "{needed}" up, not at "{self.level}".'
             yield CODES.reason("level-too-low", message, *(node.id for node in place.nodes))

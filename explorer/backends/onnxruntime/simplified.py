@@ -118,6 +118,13 @@ class Simplified:
                     self._forwarded[node] = given
         return self._forwarded[node]
 
+    def is_kept(self, node: Node) -> bool:
+        """False if it is dropped, also where it is an Identity that gives its input its name."""
+        if unwrapped(node).op == "Identity" and node.inputs and self.producer(node.inputs[0]):
+            x = self.source(node.inputs[0])
+            return not self.forwarded(node) and self.exported_as(x) is not node.outputs[0]
+        return not self.forwarded(node)
+
     def _is_computed_beside(self, value: Value, reader: Node) -> bool:
         while True:
             node = self.patch.producer(value)
