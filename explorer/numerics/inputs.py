@@ -50,6 +50,17 @@ def candidate_inputs(
             yield {spec.name: _sample(spec, dimensions, random, varied) for spec in needed}
 
 
+def positive(samples: Mapping[str, Array], specs: Sequence[InputSpec]) -> dict[str, Array]:
+    """With the values that nothing else dictates moved above zero."""
+    free = {spec.name for spec in specs if not (spec.role or spec.bounds)}
+    return {
+        name: np.asarray(np.where(array == 0, 1, abs(array)), array.dtype)
+        if name in free and array.dtype != bool
+        else array
+        for name, array in samples.items()
+    }
+
+
 def _sample(
     spec: InputSpec, dimensions: Dimensions, random: np.random.Generator, varied: bool
 ) -> Array:

@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from explorer.dtypes import Array
+from explorer.dtypes import FLOATS, Array
 from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.base import Model, Runner
 from explorer.graph import shape_text
 from explorer.numerics.given import given_inputs, suspicions
-from explorer.numerics.inputs import Inputs, candidate_inputs
+from explorer.numerics.inputs import Inputs, candidate_inputs, positive
 from explorer.recognise.sites import Site
 
 # Called with what is being done and the share that is finished. It may raise to interrupt.
@@ -120,17 +120,26 @@ class Feed:
 
     def _try_samples(self, runner: Runner) -> dict[str, Array]:
         failures = []
-        for arrays in candidate_inputs(self._specs, self._seed, self._varied):
-            try:
-                results = runner.run(arrays)
-            except CannotRunError as error:
-                failures.append(
-                    f"{error} The samples were {_listed(arrays)}; give your own inputs."
-                )
-                continue
-            self.arrays, self._settled = arrays, True
-            return results
+        for usual in candidate_inputs(self._specs, self._seed, self._varied):
+            # A divisor, a size or the input of a logarithm must be above zero.
+            for arrays in (usual, positive(usual, self._specs)):
+                try:
+                    results = runner.run(arrays)
+                except CannotRunError as error:
+                    listed = _listed(arrays)
+                    failures.append(f"{error} The samples were {listed}; give your own inputs.")
+                    continue
+                if arrays is not usual or self._are_telling(results):
+                    self.arrays, self._settled = arrays, True
+                    return results
         raise CannotRunError(failures[0])
+
+    def _are_telling(self, results: Mapping[str, Array]) -> bool:
+        """False if an output has no finite value, or all are empty."""
+        outputs = [results[v.id] for v in self._model.graphs[0].outputs if v.id in results]
+        floats = (each for each in outputs if each.size and each.dtype.name in FLOATS)
+        is_empty = outputs and not any(each.size for each in outputs)
+        return not is_empty and all(np.isfinite(each).any() for each in floats)
 
     def __str__(self) -> str:
         origin = "your inputs" if self.is_own else f"sample inputs from seed {self._seed}"

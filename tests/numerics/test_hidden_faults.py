@@ -143,3 +143,16 @@ def test_a_sequence_of_the_users_own():
 def test_odd_names_of_input_files(name):
     with pytest.raises(explorer.ExplorerError, match="npz"):
         fused(graph(swish("x", "y", 1))).check(name)
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs"),
+    [
+        ("q = Div(i, j) h = Cast<to = 1>(q)", "int64[8] i, int64[8] j"),
+        ("l = Log(x) h = ReduceSum(l)", "float[8] x"),
+        ("h = Expand(x, size)", "float[1] x, int64[1] size"),
+    ],
+)
+def test_inputs_that_must_be_positive(body, inputs):
+    session = fused(graph(f"{body} " + swish("h", "y", 1), f"({inputs}) => (float[?] y)"))
+    assert all(session.check(seed=seed).passed for seed in range(3))

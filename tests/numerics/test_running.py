@@ -124,3 +124,26 @@ def test_sites_of_one_structure_share_a_sweep_that_does_not_keep_the_model():
     del session
     gc.collect()
     assert model() is None
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int64", "bool"])
+@pytest.mark.parametrize("kind", ["plain", "overridable", "beside external", "cut short"])
+def test_large_embedded_weights_of_any_kind(dtype, kind, tmp_path):
+    weights = np.random.default_rng(0).integers(0, 2, 2**19).astype(dtype)
+    model = graph("c = Cast<to = 1>(w) y = Add(c, v)", "() => (float[?] y)")
+    for name, array in (("w", weights), ("v", np.ones(1, np.float32))):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    large, small = model.graph.initializer
+    if kind == "overridable":
+        model.graph.input.append(onnx.helper.make_tensor_value_info("w", large.data_type, [2**19]))
+    if kind == "beside external":
+        onnx.external_data_helper.set_external_data(small, "v.data")
+    if kind == "cut short":
+        large.raw_data = large.raw_data[:-8]
+    onnx.save(model, tmp_path / "m.onnx")
+    opened = open_model(tmp_path / "m.onnx")
+    if kind == "cut short":
+        with pytest.raises(CannotRunError):
+            opened.runner()
+    else:
+        np.testing.assert_array_equal(opened.runner().run({})["y"], weights.astype(np.float32) + 1)

@@ -382,3 +382,15 @@ def test_a_backup_of_any_name_keeps_its_weights(source, tmp_path):
 def test_the_suffix_of_onnxruntimes_format_is_refused(source, tmp_path):
     with pytest.raises(ExplorerError, match="onnxruntime's own format"):
         fused(source).save(tmp_path / "out.ort")
+
+
+def test_replacing_a_model_that_is_a_link_into_a_cache(source, tmp_path):
+    snapshot = tmp_path / "snapshot"
+    snapshot.mkdir()
+    for file in source.parent.iterdir():
+        (snapshot / file.name).symlink_to(file)
+    cache = files(source.parent)
+    saved = fused(snapshot / "m.onnx").save(snapshot / "m.onnx", overwrite=True)
+    assert explorer.load(saved).check().passed
+    assert_computes(saved)
+    assert files(source.parent) == cache

@@ -90,7 +90,9 @@ def _refuse_destination(model: OnnxModel, path: Path, weights: list[Path], overw
 def _replaces_source(model: OnnxModel, path: Path) -> bool:
     if not (model.path and model.folder and model.path.exists() and path.exists()):
         return False
-    return path.samefile(model.path) and path.parent.samefile(model.folder)
+    # Weights that are links, as in a Hugging Face cache, are valid only while the model is one.
+    is_same = path.samefile(model.path) and path.parent.samefile(model.folder)
+    return is_same and not path.is_symlink()
 
 
 def _stage(

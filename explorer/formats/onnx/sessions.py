@@ -69,9 +69,7 @@ def open_session(
         with refusals(name):
             # A graph that onnxruntime saves would point at lent weights, which are in no file.
             is_plain = not options.optimized_model_filepath and tuple(providers) == _CPU
-            light, lent = lend_weights(proto) if is_plain else (proto, {})
-            if lent:
-                options.add_external_initializers(list(lent), list(lent.values()))
+            light, lent = lend_weights(proto, options) if is_plain else (proto, None)
             content = light.SerializeToString()
             content += addition.SerializeToString() if addition else b""
             session = ort.InferenceSession(content, options, list(providers), enable_fallback=False)
