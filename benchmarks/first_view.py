@@ -12,6 +12,7 @@ Explorer only until its canvas exists, which is in its favour.
 import argparse
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -170,7 +171,9 @@ def main():
         empty = (lab, browser, EMPTY_WIDGET, "Empty()", ".empty")
         floor = min(time_ours(*empty) for _ in range(options.repeats))
         print(f"an empty widget, first: {floor:.3f} s")
-        for path in paths:
+        for given in paths:
+            # Netron's server refuses a link, which is what a model hub's cache holds.
+            path = Path(shutil.copy(given, folder)) if given.is_symlink() else given
             names = PEERS if path.suffix == ".onnx" else ()
             peers = {n: theirs(options.peers, browser, n, path, options.repeats) for n in names}
             report(path, ours(lab, browser, path, options.repeats), peers)
@@ -180,7 +183,8 @@ def report(path, our_times, peer_times):
     fastest = min(filter(None, peer_times.values()), default=None)
     print(path.name)
     for name, seconds in peer_times.items():
-        print(f"  {name:15} {f'{seconds:.3f} s' if seconds else 'crashed or timed out'}")
+        result = f"{seconds:.3f} s" if seconds else f"no graph within {PEER_PATIENCE_SECONDS} s"
+        print(f"  {name:15} {result}")
     for state, seconds in our_times.items():
         ratio = f"  {fastest / seconds:.1f}x the faster peer" if fastest and state != "cold" else ""
         print(f"  ours, {state:9} {seconds:.3f} s{ratio}", flush=True)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import time
+from base64 import b64encode
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,6 +15,7 @@ from IPython.display import display
 
 from explorer.collecting import collector_paused
 from explorer.display import counted
+from explorer.drawing.markup import tag
 from explorer.drawing.picture import Picture
 from explorer.errors import ExplorerError
 from explorer.graph import Node
@@ -23,6 +26,9 @@ from explorer.widgets.panels import partitions
 from explorer.widgets.workspace import Message, workspace_of
 
 Highlightable = Site | Reason | Node | str
+
+# Sent at once, the saved picture would flash up, and JupyterLab would load MathJax for it first.
+_HEAD_START_SECONDS = 0.08
 
 
 def _part() -> Any:
@@ -135,10 +141,11 @@ class Piece(anywidget.AnyWidget):
         if "graph" in self._shown:
             # With no kernel JupyterLab shows an error for a widget, and none of its other forms.
             # So the picture is an output of its own, which a live widget's style sheet hides.
-            # It has no HTML form, for which JupyterLab would first load MathJax.
-            svg = self.picture().to_svg().replace("<svg ", '<svg data-still="fx-still" ', 1)
-            untrusted = "Trust this notebook to see the widget's picture."
-            display({"image/svg+xml": svg, "text/plain": untrusted}, raw=True)
+            time.sleep(_HEAD_START_SECONDS)
+            svg = self.picture().to_svg()
+            source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+            still = tag("img.fx-still", src=source, alt=repr(self))
+            display({"text/html": str(still), "image/svg+xml": svg}, raw=True)
 
     def _resolve(self, what: Site | Node | str) -> Site | Node:
         if isinstance(what, Node):

@@ -158,7 +158,7 @@ def test_pieces_in_a_narrow_layout_of_ones_own(notebook):
 def test_the_picture_is_hidden_while_the_widget_lives_and_shown_without_a_kernel(notebook):
     page = notebook.page
     widget = show(notebook, layers([1.702]))
-    still = page.locator(".jp-RenderedSVG img")
+    still = page.locator(".fx-still")
     expect(still).to_have_count(1)
     expect(still).to_be_hidden()
     notebook.command("apputils:change-theme", theme="JupyterLab Dark")
