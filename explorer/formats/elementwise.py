@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 from explorer.errors import CannotRunError
-from explorer.graph import Dim, Formula, Operand
+from explorer.graph import Dim, Formula, Operand, Value
 from explorer.patch import Edit
 from explorer.recognise.curve import NUMBER, Curve
 from explorer.recognise.sites import Site
@@ -29,6 +29,12 @@ def broadcast(shapes: Iterable[Shape | None]) -> Shape | None:
         next((size for size in sizes if size not in (1, None)), None if None in sizes else 1)
         for sizes in zip_longest(*backwards, fillvalue=1)
     )[::-1]
+
+
+def keeps_shape(x: Value, reshaped: Value) -> bool:
+    """Whether a reshape is sure to change nothing. One unknown size follows from the others."""
+    shape = x.type.shape
+    return shape is not None and x.type == reshaped.type and shape.count(None) <= 1
 
 
 def formula_of_curve(curve: Curve, x: Operand, casts: bool = True) -> Formula:

@@ -173,3 +173,17 @@ def test_they_agree_on_generated_spellings(data):
     for diagnosis in session.diagnose().values():
         assert diagnosis.observed
         assert diagnosis.fuses == diagnosis.prediction.fuses
+
+
+@pytest.mark.parametrize(("shape", "verdict"), [([2, 1], "disguised"), ([1, 2], "lookalike")])
+def test_a_reshape_hides_a_site_only_if_it_moves_something(shape, verdict):
+    def body(x):
+        return mb.mul(x=mb.reshape(x=x, shape=shape), y=mb.sigmoid(x=x))
+
+    session = explorer.load(program(body, (2, 1)))
+    (site,) = session.sites
+    assert site.verdict == verdict
+    for observe in (False, True):
+        assert session.diagnose(observe=observe)[site.id].fuses == (verdict == "disguised")
+    session.apply_all()
+    p.assert_same_results(session)

@@ -288,3 +288,18 @@ def test_a_long_neighbour_does_not_bury_the_diff():
     assert shown[-1].endswith("…")
     assert len(shown[-1]) < 130
     assert not any(line.endswith("…") for line in shown if line[0] in "+-")
+
+
+@pytest.mark.parametrize(("shape", "verdict"), [("2x1", "disguised"), ("1x2", "lookalike")])
+def test_a_reshape_hides_a_site_only_if_it_moves_something(shape, verdict):
+    x, moved = "tensor<2x1xf32>", f"tensor<{shape}xf32>"
+    y = x if moved == x else "tensor<2x2xf32>"
+    session = explorer.load(f"""func.func @f(%x: {x}) -> {y} {{
+      %r = tosa.reshape %x {{new_shape = array<i64: {shape.replace("x", ", ")}>}} : ({x}) -> {moved}
+      %s = tosa.sigmoid %x : ({x}) -> {x}
+      %y = tosa.mul %r, %s : ({moved}, {x}) -> {y}
+      return %y : {y}
+    }}""")
+    assert [site.verdict for site in session.sites] == [verdict]
+    session.apply_all()
+    assert ("tosa.reshape" in session.result()) == (verdict == "lookalike")

@@ -38,17 +38,8 @@ _BLOCKING = {
 }  # fmt: skip
 # Other ops hide a spelling that is otherwise right, as `scaled_tanh` hides a tanh.
 _MATCHED_OPS = {
-    "mul",
-    "real_div",
-    "add",
-    "sub",
-    "pow",
-    "sigmoid",
-    "erf",
-    "tanh",
-    "identity",
-    "cast",
-}
+    "mul", "real_div", "add", "sub", "pow", "sigmoid", "erf", "tanh", "identity", "reshape", "cast",
+}  # fmt: skip
 
 
 @cache

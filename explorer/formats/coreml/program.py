@@ -15,6 +15,7 @@ from explorer.formats.coreml import tensors
 from explorer.formats.coreml.calls import Call, CallGraph, splice
 from explorer.formats.coreml.formulas import ELEMENTWISE, formula_of
 from explorer.formats.coreml.library import schema
+from explorer.formats.elementwise import keeps_shape
 from explorer.graph import Constant, Formula, Node, TensorType, Value
 from explorer.patch import Patch
 
@@ -47,7 +48,10 @@ class MilGraph(CallGraph):
     def formula_of(self, node: Node) -> Formula | None:
         if node.op not in ELEMENTWISE or len(node.outputs) != 1:
             return None
-        return formula_of(self.call_of(node), node.outputs[0].dtype)
+        formula = formula_of(self.call_of(node), node.outputs[0].dtype)
+        if formula and node.op == "reshape" and keeps_shape(node.inputs[0], node.outputs[0]):
+            return Formula("identity", formula.args)
+        return formula
 
     def attributes_of(self, node: Node) -> Mapping[str, object]:
         """MIL has no attributes: an op's settings are constant inputs."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from explorer.dtypes import FLOATS, round_to
-from explorer.formats.elementwise import call
+from explorer.formats.elementwise import call, keeps_shape
 from explorer.formats.mlir.attributes import attributes, constant, number, own_text
 from explorer.formats.mlir.syntax import Document, Op
 from explorer.formats.mlir.typenames import result_types, signature, split, tensor_type
@@ -50,9 +50,10 @@ _COMPOSED: dict[tuple[str, int], Callable[..., Formula]] = {
     ("math.clampf", 3): lambda x, low, high: call("clip", x, low, high),
 }
 _CASTS = ("tosa.cast", "arith.extf", "arith.truncf", "arith.sitofp")
+_RESHAPES = ("tosa.reshape", "tensor.reshape", "tensor.cast")
 _REARRANGING = frozenset({
-    "tosa.reshape", "tosa.transpose", "tosa.tile", "tosa.slice", "tosa.reverse", "tensor.cast",
-    "tensor.reshape", "tensor.expand_shape", "tensor.collapse_shape", "tensor.splat",
+    *_RESHAPES, "tosa.transpose", "tosa.tile", "tosa.slice", "tosa.reverse",
+    "tensor.expand_shape", "tensor.collapse_shape", "tensor.splat",
     "linalg.fill", "linalg.broadcast", "linalg.transpose",
 })  # fmt: skip
 # arith.cmpf's predicates, by name and by the number that the generic form gives them.
@@ -72,6 +73,9 @@ def formula_of(document: Document, node: Node) -> Formula | None:
     op: Op = node.native
     if not node.inputs:
         return None
+    x = node.inputs[0]
+    if op.name in _RESHAPES and x.dtype in FLOATS and keeps_shape(x, node.outputs[0]):
+        return call("identity", x)
     if op.name in _REARRANGING:
         return Formula(REARRANGE, node.inputs[:1])
     if op.name == "linalg.generic":
