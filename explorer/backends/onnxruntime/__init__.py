@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import onnx
 import onnxruntime
@@ -36,12 +37,12 @@ class OnnxRuntime(Backend):
         return str(onnxruntime.__version__)
 
     def predict(self, subject: Subject, level: str) -> Mapping[str, Finding]:
-        predictor = Predictor(subject.draft, level)
+        predictor = Predictor(subject.draft, _view(subject), level)
         return {place.site.id: predictor.finding(place) for place in _places(subject)}
 
     def observe(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         assert isinstance(subject.model, OnnxModel)
-        view, places = Simplified(subject.draft.patch), _places(subject)
+        view, places = _view(subject), _places(subject)
         findings = observe(subject.model, view, places, level)
         checker = Checker(view, level)
         for place in places:
@@ -54,12 +55,20 @@ class OnnxRuntime(Backend):
         places = _places(Subject(subject.draft, [site]))
         if not places:
             raise ExplorerError(f"{site.id} is not an activation in the decided model.")
-        predictor = Predictor(subject.draft, level)
+        predictor = Predictor(subject.draft, _view(subject), level)
         view, finding = predictor.decisive(places[0])[0], predictor.finding(places[0])
         is_half = any(view.dtype(node.outputs[0]) == "float16" for node in places[0].nodes)
         second_round = is_half and predictor.widening.has_second_round
         proto = Excerpt(view, places[0], finding.reasons + finding.faults).build(second_round)
         return OnnxModel(proto, "the reproducer"), onnx.printer.to_text(proto)
+
+
+_VIEWS: WeakKeyDictionary[Subject, Simplified] = WeakKeyDictionary()
+
+
+def _view(subject: Subject) -> Simplified:
+    """The observation goes on from what the prediction has worked out."""
+    return _VIEWS.setdefault(subject, Simplified(subject.draft.patch))
 
 
 def _places(subject: Subject) -> list[Standing]:

@@ -60,7 +60,7 @@ class Merging:
         self.view = view
         self._twins: dict[Node, Twins] = {}
         self._equals: dict[Value, list[Value]] = {}
-        self._alike: dict[Value, dict[Hashable, list[Node]]] = {}
+        self._alike: dict[tuple[Value, str], dict[Hashable, list[Node]]] = {}
         self._strangers: dict[Hashable, list[Node]] = {}
         self._orders: dict[Graph, dict[Node, int]] = {}
 
@@ -96,23 +96,30 @@ class Merging:
             return [value]
         least_read = min(map(view.source, variables), key=lambda each: len(each.consumers))
         anchors = self._equal_to(least_read, reach - 1)
-        if anchors[0] not in self._alike:
-            groups = self._alike[anchors[0]] = {}
-            for reader in dict.fromkeys(view.readers(anchors)):
-                groups.setdefault(self._likeness(reader), []).append(reader)
         place = node.outputs.index(value)
-        alike = self._alike[anchors[0]].get(self._likeness(node), ())
+        alike = self._alike_readers(anchors, node)
         results = (each.outputs[place] for each in alike if place < len(each.outputs))
         equal = [each for each in results if each is value or view.same(each, value)]
         equal = equal if value in equal else [value]
         self._equals.update(dict.fromkeys(equal, equal))
         return equal
 
+    def _alike_readers(self, anchors: list[Value], node: Node) -> list[Node]:
+        op = unwrapped(node).op
+        if (anchors[0], op) not in self._alike:
+            readers = [each for each in self.view.readers(anchors) if unwrapped(each).op == op]
+            # The usual case, in which no constant needs reading.
+            if len(readers) == 1:
+                return readers
+            groups = self._alike[anchors[0], op] = {}
+            for reader in dict.fromkeys(readers):
+                groups.setdefault(self._likeness(reader), []).append(reader)
+        return self._alike[anchors[0], op].get(self._likeness(node), [])
+
     def _likeness(self, node: Node) -> Hashable:
-        """The op and its constants. A weight is too large to be shared, so it stands for itself."""
+        """Its constants. A weight is too large to be shared, so it stands for itself."""
         sources = map(self.view.source, node.inputs)
-        keys = (self.view.constants.sharing_key(v) or (v.constant and v) for v in sources)
-        return unwrapped(node).op, *keys
+        return tuple(self.view.constants.sharing_key(v) or (v.constant and v) for v in sources)
 
     def order(self, graph: Graph) -> dict[Node, int]:
         """onnxruntime's own: depth first from the last result, the latest input first."""

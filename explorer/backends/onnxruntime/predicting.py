@@ -25,10 +25,10 @@ LEVELS = ("disable", "basic", "extended", "layout", "all")
 
 
 class Predictor:
-    def __init__(self, draft: Draft, level: str) -> None:
+    def __init__(self, draft: Draft, view: Simplified, level: str) -> None:
         self.draft = draft
         self.level = level
-        self.view = Simplified(draft.patch)
+        self.view = view
 
     @cached_property
     def widening(self) -> Widening:
