@@ -151,7 +151,8 @@ def check(space: Workspace) -> None:
 
     def done(result: Check) -> None:
         space.findings.check = result, state_of(session.draft)
-        space.message = Message(result.summary, tone=results.TONES[result.status])
+        engine = f" Ran on {result.engine}." if result.engine else ""
+        space.message = Message(result.summary + engine, tone=results.TONES[result.status])
         if result.first_divergence:
             space.navigator.select_site(session.site(result.first_divergence))
 

@@ -148,6 +148,9 @@ def test_pieces_in_a_narrow_layout_of_ones_own(notebook):
     )
     cell.locator(".fx-is-sites .fx-site", has_text="divided").click()
     expect(cell.locator(".fx-is-graph .tab.chosen")).to_contain_text("SiLU · disguised")
+    boxes = (".fx-is-graph .fx-viewport", ".fx-is-graph .frame.chosen")
+    stage, site = (cell.locator(each).bounding_box() for each in boxes)
+    assert site["y"] + site["height"] / 2 == pytest.approx(stage["y"] + stage["height"] / 2, abs=10)
     expect(cell.locator(".fx-is-numerics .fx-plot")).to_contain_text("SiLU")
     for part in cell.locator(".fx, .fx-toolbar, .fx-bar, .fx-heading").all():
         assert part.evaluate(

@@ -88,6 +88,16 @@ def test_a_check_is_marked_stale_by_a_later_decision():
     assert "changed since" not in text(widget._panel)
 
 
+def test_a_check_names_what_ran_it():
+    widget = example("clip_mlp.mlpackage")
+    send(widget, "apply_all")
+    send(widget, "check")
+    check = widget.session.check()
+    assert check.engine
+    assert check.engine in text(widget._status)
+    assert all(fact in text(widget._panel) for fact in (check.engine, check.inputs))
+
+
 def test_a_job_reports_progress_lets_clicks_through_and_stops(monkeypatch):
     reached, released, past = threading.Event(), threading.Event(), []
 

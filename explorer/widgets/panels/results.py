@@ -48,6 +48,8 @@ def _check(space: Workspace) -> Markup:
     return join(
         is_stale and note(_STALE, "warning"),
         tag(f"p.fx-verdict.fx-{'faint' if is_stale else TONES[check.status]}", check.summary),
+        bool(check.engine) and note(f"Ran on {check.engine}, with {check.inputs}.", "plain"),
+        map(note, check.notes),
         bool(outputs) and section("Outputs", table(outputs[:_MOST_SITES])),
         bool(sites) and section("Sites", table(sites), rest > 0 and note(f"And {rest:,} more.")),
     )

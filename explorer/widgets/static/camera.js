@@ -48,7 +48,11 @@ export class Camera {
       this.#x += (anchor.x + anchor.width / 2 - focus.x - focus.width / 2) * this.#scale;
       this.#y += (anchor.y - focus.y) * this.#scale;
     }
-    if (focus && next.moves !== before.moves) this.#bringIn(focus);
+    if (focus && next.moves !== before.moves) {
+      // A site was chosen elsewhere, but a node or a group may lie under the pointer.
+      if (next.focus.startsWith("s:")) this.#centre();
+      else this.#bringIn(focus);
+    }
     this.#place();
   }
 
@@ -67,20 +71,30 @@ export class Camera {
   }
 
   #start(leastScale = READABLE_SCALE) {
-    const svg = this.#stage.querySelector("svg");
+    const whole = this.#whole();
     this.#touched = false;
-    if (!this.#size || !svg) return;
-    const { width, height } = svg.viewBox.baseVal;
-    const view = this.#size;
-    const scale = clamp(Math.min(view.width / width, view.height / height), leastScale, 1.15);
-    const focus = this.#rectOf(this.#shown.focus) ?? { x: 0, y: 0, width, height: 0 };
-    const offset = (room, whole, centre) => whole * scale <= room
-      ? (room - whole * scale) / 2
-      : clamp(room / 2 - centre * scale, room - whole * scale, 0);
-    this.#scale = scale;
-    this.#x = offset(view.width, width, focus.x + focus.width / 2);
-    this.#y = offset(view.height, height, focus.y + focus.height / 2);
+    if (!whole) return;
+    const fitting = Math.min(this.#size.width / whole.width, this.#size.height / whole.height);
+    this.#scale = clamp(fitting, leastScale, 1.15);
+    this.#centre();
     this.#place();
+  }
+
+  // On the focus, as far as that leaves no empty margin.
+  #centre() {
+    const whole = this.#whole();
+    if (!whole) return;
+    const scale = this.#scale;
+    const focus = this.#rectOf(this.#shown.focus) ?? { x: 0, y: 0, width: whole.width, height: 0 };
+    const offset = (room, length, centre) => length * scale <= room
+      ? (room - length * scale) / 2
+      : clamp(room / 2 - centre * scale, room - length * scale, 0);
+    this.#x = offset(this.#size.width, whole.width, focus.x + focus.width / 2);
+    this.#y = offset(this.#size.height, whole.height, focus.y + focus.height / 2);
+  }
+
+  #whole() {
+    return this.#size && this.#stage.querySelector("svg")?.viewBox.baseVal;
   }
 
   #bringIn({ x, y, width, height }) {

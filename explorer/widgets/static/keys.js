@@ -10,7 +10,16 @@ const KEY_COMMANDS = {
   b: ["back"],
 };
 
-export function listenForKeys(root, { send, step, camera, search }) {
+function isForNotebook(event) {
+  const runsCell = event.key === "Enter" && event.shiftKey;
+  return event.ctrlKey || event.metaKey || event.altKey || runsCell;
+}
+
+export function listenForKeys(root, { send, step, camera, search, signal }) {
+  // Notebook 7 takes its shortcuts on the way down, before we could stop them.
+  window.addEventListener("keydown", (event) => {
+    root.toggleAttribute("data-lm-suppress-shortcuts", !isForNotebook(event));
+  }, { capture: true, signal });
   const actions = {
     j: () => step(1),
     ArrowDown: () => step(1),
@@ -22,8 +31,7 @@ export function listenForKeys(root, { send, step, camera, search }) {
     "/": () => search?.focus(),
   };
   root.addEventListener("keydown", (event) => {
-    const runsCell = event.key === "Enter" && event.shiftKey;
-    if (event.ctrlKey || event.metaKey || event.altKey || runsCell) return;
+    if (isForNotebook(event)) return;
     // No plain key reaches JupyterLab, where a slip such as X would cut the cell.
     event.stopPropagation();
     if (event.key === "Escape") {

@@ -13,6 +13,7 @@ class View {
   #sent = 0;
   #timer = null;
   #held = null;
+  #closed = new AbortController();
 
   constructor(model) {
     this.model = model;
@@ -36,6 +37,7 @@ class View {
   };
 
   close() {
+    this.#closed.abort();
     clearTimeout(this.#timer);
     this.camera?.observer.disconnect();
     this.list?.observer.disconnect();
@@ -175,7 +177,8 @@ class View {
       this.send([...commandOf(event.target), ...values]);
     });
     const step = (by) => (this.list ? this.list.step(by) : this.send(["step", by]));
-    listenForKeys(root, { send: this.send, step, camera: this.camera, search: this.search });
+    const { send, camera, search } = this;
+    listenForKeys(root, { send, step, camera, search, signal: this.#closed.signal });
   }
 }
 
