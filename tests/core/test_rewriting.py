@@ -281,3 +281,12 @@ def test_a_quantized_alpha_is_approximate():
         t = Sigmoid(m) u = QuantizeLinear(t, step) s = DequantizeLinear(u, step) y = Mul(x, s)"""
     (site,) = explorer.load(graph(body, constants="float c = {1.702}, float step = {0.25}")).sites
     assert (site.verdict, site.alpha) == ("approximate", 1.75)
+
+
+def test_a_fused_op_whose_alpha_differs_by_call_is_listed_and_not_lowered():
+    model = with_function(
+        "h = local.Act<a = 2.0>(x) y = local.Act<a = 3.0>(h)",
+        "Act <a> (x) => (y) { y = com.microsoft.QuickGelu<alpha: float = @a>(x) }",
+    )
+    (cause,) = explorer.load(model).lower_all().skipped.values()
+    assert "do not agree on its `alpha`" in cause

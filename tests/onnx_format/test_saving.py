@@ -352,6 +352,7 @@ def test_weights_of_a_later_export_are_never_mixed_in(source, tmp_path):
     os.utime(weights, (later, later))
     check = session.check()
     assert check.status == "not checked" and "m.onnx.data has changed" in check.cause
+    assert "m.onnx.data has changed" in session.diagnose().not_observed
     before = files(tmp_path)
     for destination in (tmp_path / "out.onnx", source):
         with pytest.raises(ExplorerError, match=r"m\.onnx\.data has changed"):

@@ -22,6 +22,7 @@ from explorer.errors import CannotRunError
 from explorer.formats.onnx.model import OnnxModel
 from explorer.formats.onnx.sessions import open_session
 from explorer.formats.onnx.tensors import all_nodes, bodies_of
+from explorer.formats.stamps import require_unchanged
 from explorer.graph import Graph, Node
 
 ORT_LEVELS = {
@@ -59,6 +60,7 @@ def quiet_options() -> ort.SessionOptions:
 
 def optimized(proto: onnx.ModelProto, model: OnnxModel, level: str) -> onnx.ModelProto:
     """Without its weights. Raises CannotRunError."""
+    require_unchanged(model.stamps, model.name)
     try:
         with TemporaryDirectory(prefix="fusion-explorer-") as folder:
             options = quiet_options()

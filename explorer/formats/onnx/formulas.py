@@ -162,7 +162,10 @@ def _rearrange(op: _Op) -> Formula:
 def _reshape(op: _Op) -> Formula:
     # Shapes cost an inference, so they are asked for only beside a sigmoid.
     result = op.node.outputs[0]
-    if any(each and each.op == "Sigmoid" for each in (op[0].producer, *result.consumers)):
+    source = op[0].producer
+    if source and source.op == "Reshape" and source.inputs:
+        source = source.inputs[0].producer
+    if any(each and each.op == "Sigmoid" for each in (source, *result.consumers)):
         shape = result.type.shape
         if shape is not None and None not in shape and shape == op[0].type.shape:
             return _f("identity", op[0])

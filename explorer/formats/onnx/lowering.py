@@ -14,7 +14,7 @@ from explorer.formats.onnx.targets import CONTRIB
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Node, Value
 from explorer.patch import Edit
-from explorer.recognise.activations import BUILT_IN
+from explorer.recognise.activations import BUILT_IN, QUICK_GELU_ALPHA
 from explorer.recognise.sites import Site
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 def is_compound(node: Node) -> bool:
     if node.domain != CONTRIB or node.op not in _RULES or node.callee or len(node.outputs) != 1:
         return False
-    # Without a bias it is a plain activation, which the recogniser reports.
-    return node.op != "FastGelu" or len(node.inputs) > 1
+    # With no bias and a known alpha it is a plain activation, which the recogniser reports.
+    return node.graph.formula_of(node) is None
 
 
 def lowering(model: OnnxModel, site: Site) -> Edit:
@@ -234,12 +234,18 @@ def _sliced(c: _Compound, vector: Value, start: int, end: int) -> Value:
     return c.op("Slice", vector, *(c.constant(np.array([n], np.int64)) for n in (start, end)))
 
 
+def _quick_gelu(compound: _Compound) -> None:
+    (x,) = compound.inputs(1)
+    compound.spell("swish", x, compound.take("alpha", float, QUICK_GELU_ALPHA))
+
+
 _RULES: dict[str, Callable[[_Compound], None]] = {
     "FusedConv": _fused_conv,
     "FusedGemm": _fused_gemm,
     "FusedMatMul": _fused_matmul,
     # FusedMatMul's earlier name.
     "TransposeMatMul": _fused_matmul,
+    "QuickGelu": _quick_gelu,
     "BiasGelu": _biased("gelu"),
     "FastGelu": _biased("gelu_tanh"),
 }

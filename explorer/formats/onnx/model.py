@@ -15,9 +15,9 @@ from explorer.formats.base import InputSpec, Model, Runner, SiteKernels
 from explorer.formats.onnx import emitting
 from explorer.formats.onnx.building import build_graphs
 from explorer.formats.onnx.patching import patched_proto
-from explorer.formats.onnx.stamps import Stamps
 from explorer.formats.onnx.targets import CONTRIB
 from explorer.formats.onnx.view import OnnxGraph
+from explorer.formats.stamps import Stamps
 from explorer.graph import Formula, Node
 from explorer.patch import Edit, Patch
 from explorer.recognise.curve import Curve

@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 
 from explorer.errors import ExplorerError, file_errors
 from explorer.formats.onnx.model import OnnxModel
-from explorer.formats.onnx.stamps import stamps_of
 from explorer.formats.onnx.tensors import external_entry, external_file, is_external
+from explorer.formats.stamps import stamps_of
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 OLDEST_OPSET = 7

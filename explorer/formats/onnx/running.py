@@ -21,8 +21,8 @@ from explorer.formats.base import Runner, SiteKernels
 from explorer.formats.onnx.isolating import isolated
 from explorer.formats.onnx.probing import expose_nested
 from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
-from explorer.formats.onnx.stamps import require_unchanged
 from explorer.formats.onnx.tensors import all_nodes
+from explorer.formats.stamps import require_unchanged
 from explorer.patch import Edit
 from explorer.recognise.sites import Site
 

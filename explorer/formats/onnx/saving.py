@@ -22,7 +22,7 @@ from explorer.formats.files import protect_sources, staging
 from explorer.formats.onnx import weight_files
 from explorer.formats.onnx.faithful_text import faithful_text
 from explorer.formats.onnx.reading import TEXT_SUFFIXES
-from explorer.formats.onnx.stamps import require_unchanged
+from explorer.formats.stamps import require_unchanged
 
 if TYPE_CHECKING:
     from explorer.formats.onnx.model import OnnxModel

@@ -50,8 +50,8 @@ def open_session(
     """A quiet CPU session that reads external data from `folder`. Raises CannotRunError.
 
     `source` is the model's file, which matters where it is a link. `options` carries further
-    settings, such as where to save the optimized graph. `addition` is merged into the model, as
-    protobuf merges, without the cost of a copy.
+    settings, such as where to save the optimized graph, whose weights are then not to be read.
+    `addition` is merged into the model, as protobuf merges, without the cost of a copy.
     """
     if folder and source and source.is_symlink():
         proto, folder = _behind_links(proto, folder, source)
@@ -67,16 +67,18 @@ def open_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         with refusals(name):
-            # A graph that onnxruntime saves would point at lent weights, which are in no file.
-            is_plain = not options.optimized_model_filepath and tuple(providers) == _CPU
-            light, lent = lend_weights(proto, options) if is_plain else (proto, None)
+            light, lent = (
+                lend_weights(proto, options) if tuple(providers) == _CPU else (proto, None)
+            )
             content = light.SerializeToString()
             content += addition.SerializeToString() if addition else b""
             session = ort.InferenceSession(content, options, list(providers), enable_fallback=False)
             session.lent_weights = lent
             return session
     except CannotRunError as error:
-        if fault := _fault_in_weights(proto, folder):
+        # A caller with no folder may have handed over the weights in its options.
+        about_weights = folder or "external data" in str(error).lower()
+        if about_weights and (fault := _fault_in_weights(proto, folder)):
             raise CannotRunError(f"Cannot run {name}: {fault}.") from error
         raise
 
