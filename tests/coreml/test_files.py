@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -278,3 +279,34 @@ def test_real_conversions_agree_with_torch_after_fusing(models, tmp_path, name, 
     assert saved.sites[0].verdict == "fused"
     torch = np.load(models / "coreml" / "clip_mlp_io.npz")
     np.testing.assert_allclose(p.run(saved.model, x=torch["x"])[0], torch["y"], atol=tolerance)
+
+
+@pytest.mark.parametrize("cause", ["has changed", "is missing"])
+def test_weights_that_are_no_longer_the_models_are_not_used(tmp_path, cause):
+    def export(seed):
+        explorer.load(program(lambda x: swish(dense(x, seed=seed)))).save(source)
+
+    source = tmp_path / "m.mlpackage"
+    export(0)
+    os.utime(source / WEIGHTS, (0, 0))
+    session = explorer.load(source)
+    session.apply_all()
+    export(1) if cause == "has changed" else shutil.rmtree(source)
+    for use in (session.result, lambda: session.save(tmp_path / "out.mlpackage")):
+        with pytest.raises(ExplorerError, match=f"weight.bin {cause}"):
+            use()
+    assert not (tmp_path / "out.mlpackage").exists()
+    assert cause in session.check().cause
+    session.undo()
+    assert not session.diagnose()[session.sites[0].id].observed
+
+
+def test_a_session_goes_on_after_saving_over_its_source(package):
+    session, before = explorer.load(package), contents(package)
+    session.apply_all()
+    session.save(package, overwrite=True)
+    assert session.check().passed
+    session.undo()
+    session.save(package, overwrite=True)
+    assert contents(package)[WEIGHTS] == before[WEIGHTS]
+    assert explorer.load(package).model.spec == session.model.spec

@@ -192,6 +192,7 @@ def test_bytes_are_kept(tmp_path, line_end, mark):
         ("  return", "  hello world\n  return", "line 4, column 3: unexpected 'hello'"),
         ("%y = ", "%x ", "line 3, column 3: unexpected '%x'"),
         ("\n}\n", "\n}\nleft over\n", "line 6, column 1: unexpected 'left'"),
+        ("(tensor<2x4xf32>) ->", "(!t) ->", "line 2, column 27: the type `!t` is not defined"),
         ("func.func", "hello func.func", "line 1, column 1: unexpected 'hello'"),
         ("\n}\n", "\n}\n{-# x: {", "line 6, column 1: this '{-#' section is malformed"),
     ],

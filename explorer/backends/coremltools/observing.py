@@ -29,6 +29,7 @@ def observe(model: Model, sites: Mapping[str, Site]) -> dict[str, Finding]:
         raise CannotRunError("coremltools cannot load a NeuralNetwork back into MIL")
     if not sites:
         return {}
+    model.require_own_weights()
     roots = {site.root: id for id, site in sites.items()}
     outcome: dict[str, str] = {}
     with _PYMIL, quietly():

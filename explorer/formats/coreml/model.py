@@ -15,6 +15,7 @@ from explorer.formats.coreml.network import NetworkGraph
 from explorer.formats.coreml.package import Files
 from explorer.formats.coreml.program import ProgramGraph, block_of, stored_blobs
 from explorer.formats.coreml.tensors import locate_blob, weights_path
+from explorer.formats.stamps import Stamps, require_unchanged, stamps_of
 from explorer.graph import Formula
 from explorer.patch import Edit, Patch
 from explorer.recognise.sites import Site
@@ -70,6 +71,7 @@ class CoreMLModel(Model):
         self.kind: str = spec.WhichOneof("Type") or ""
         self.folder = files.folder if files else None
         self.parts = list(parts_of(spec))
+        self._stamps: Stamps = {}
 
     @cached_property
     def graphs(self) -> Sequence[ProgramGraph | NetworkGraph]:  # type: ignore[override]
@@ -110,6 +112,11 @@ class CoreMLModel(Model):
             raise ExplorerError("it has no ops and no outputs.")
         if self.folder:
             self.check_weights(self.folder)
+            self._stamps = stamps_of(weights_path(name, self.folder) for name in self.weights)
+
+    def require_own_weights(self) -> None:
+        """Converting again to the same path would pair this graph with another's weights."""
+        require_unchanged(self._stamps, self.name)
 
     def check_weights(self, folder: Path) -> None:
         for name, offset in self.weights.items():
@@ -138,7 +145,7 @@ class CoreMLModel(Model):
         for graph, part in zip(self.graphs, result.parts, strict=True):
             graph.patch_copy(part.native, patch)
         # The weights files are carried whole, even where an edit frees one of their tensors.
-        result.weights = self.weights
+        result.weights, result._stamps = self.weights, self._stamps
         return result
 
     def save(self, path: Path, *, overwrite: bool = False) -> None:
@@ -154,6 +161,7 @@ class CoreMLModel(Model):
     def runner(self, probes: Sequence[str] = ()) -> Runner:
         from explorer.formats.coreml.running import runner
 
+        self.require_own_weights()
         return runner(self, probes)
 
     def kernels(self, site: Site, edit: Edit) -> SiteKernels:

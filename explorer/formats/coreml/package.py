@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterable
@@ -101,7 +102,7 @@ def _copy_folder(source: Path, destination: Path, own: set[Path]) -> None:
         target = destination / entry.name
         needed = [each for each in own if each.is_relative_to(entry)]
         if not entry.is_symlink():
-            _copy_folder(entry, target, own) if entry.is_dir() else shutil.copyfile(entry, target)
+            _copy_folder(entry, target, own) if entry.is_dir() else _copy_file(entry, target)
         elif not needed:
             target.symlink_to(entry.readlink())
         else:
@@ -112,6 +113,9 @@ def _copy_folder(source: Path, destination: Path, own: set[Path]) -> None:
 def _copy_file(source: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, destination)
+    # With its time, so that sessions still know their weights after a save over the source.
+    status = source.stat()
+    os.utime(destination, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _new_manifest() -> str:

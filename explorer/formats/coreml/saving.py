@@ -29,6 +29,7 @@ def save(model: CoreMLModel, path: Path, overwrite: bool) -> None:
 
 
 def write(model: CoreMLModel, path: Path) -> None:
+    model.require_own_weights()
     content = model.spec.SerializeToString(deterministic=True)
     if _is_package(path):
         for name in model.weights:

@@ -13,6 +13,7 @@ _NUMBER = r"-?0x[\dA-Fa-f]++|[-+]?\d++(?:\.\d*+)?(?:[eE][-+]?\d++)?|true|false"
 _BAD_SPLAT = re.compile(rf"dense<\s*+(?![\"\[(>/]|\.\.\.|(?:{_NUMBER})\s*+[>/])".encode())
 _OPERAND = rf"{BLANK}{NAME}(?:#\d++)?"
 _BAD_COMMA = re.compile(rf"{BLANK}\(?{_OPERAND}(?>(?:{BLANK},{_OPERAND})*){BLANK}(?=[%,])".encode())
+_ALIAS = re.compile(r"![\w$-]+")
 _BLANK = re.compile(BLANK.encode())
 _ARROW = re.compile(rf"{BLANK}->{BLANK}")
 _SPLAT_IS_WITHIN = 200
@@ -37,6 +38,13 @@ def check_ending(document: Document, holder: Op) -> None:
     at = _past_blanks(document, holder.regions[-1].end)
     if at < holder.end and at != holder.location:
         raise document.unexpected(at)
+
+
+def check_alias(document: Document, op: Op, spelling: str) -> None:
+    """A function copied without its aliases would otherwise just seem to have no sites."""
+    if _ALIAS.fullmatch(spelling) and spelling not in document.aliases:
+        at = document.data.find(spelling.encode(), op.colon, op.end)
+        raise document.error(max(at, op.start), f"the type `{spelling}` is not defined")
 
 
 def bad_signature(document: Document, op: Op) -> ExplorerError:

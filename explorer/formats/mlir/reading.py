@@ -188,6 +188,8 @@ class _FunctionReader:
             for value, spelling in zip(node.inputs, given, strict=False):
                 assert isinstance(value.graph, MlirGraph)
                 value.graph.spellings[value] = spelling
+                if spelling.startswith("!"):
+                    mistakes.check_alias(self._document, op, spelling)
         if len(yielded) == len(op.results):
             graph.spellings.update(zip(node.outputs, yielded, strict=True))
 
