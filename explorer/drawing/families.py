@@ -25,7 +25,7 @@ class Family:
 
     @property
     def title(self) -> str:
-        where = f" in {self.place}" if self.place.strip("….*") else ""
+        where = f" in {self.place}" if self.place.strip("….* ") else ""
         return f"{len(self.sites):,} × {self.sites[0].label}{where}"
 
 
@@ -93,7 +93,7 @@ def _common_place(places: Iterable[str]) -> str:
     if len(paths) == 1:
         return ".".join(start)
     end = _common_start([path[len(start) :][::-1] for path in paths])[::-1]
-    return ".".join([*start, "…", *end]) if start or end else ""
+    return f"{'.'.join(start)} … {'.'.join(end)}".strip() if start or end else ""
 
 
 def _difference(site: Site, usual: Site, count: int) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ from explorer.drawing.scene import Scene
 from explorer.drawing.svg import render
 from explorer.drawing.theme import FILLS, palette
 from explorer.errors import unknown
-from explorer.formats.files import write_atomically
+from explorer.formats.files import FilePath, full_path, write_atomically
 from explorer.patch import Patch
 from explorer.recognise.sites import Site
 
@@ -82,9 +81,9 @@ class Picture:
             return self.to_png()
         return (self.to_svg() if format == "svg" else self.to_digraph().source).encode()
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def save(self, path: FilePath) -> Path:
         """In the format that the name ends in: .svg, .png or .dot."""
-        destination = Path(path).expanduser().absolute()
+        destination = full_path(path)
         write_atomically(destination, self.to_bytes(destination.suffix.lower().removeprefix(".")))
         return destination
 

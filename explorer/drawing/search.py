@@ -19,8 +19,8 @@ _ROUNDING = {"float16": 2**-11, "bfloat16": 2**-8}
 def matcher(query: str) -> Callable[[Node], bool]:
     """A number is a constant or a whole name, "[1,?,64]" or "1x?x64" a shape, and the rest words.
 
-    Every word must occur in the node's op, its name or the name of a tensor that only it reads or
-    that it yields. Letter case does not matter.
+    Every word must occur in the node's op, name or module, or in the name of a tensor that only it
+    reads or that it yields. Letter case does not matter.
     """
     query = query.strip().casefold()
     if _NUMBER.fullmatch(query):
@@ -33,7 +33,7 @@ def matcher(query: str) -> Callable[[Node], bool]:
     words = query.split()
 
     def has_words(node: Node) -> bool:
-        text = "\n".join(_names(node))
+        text = "\n".join([*_names(node), ".".join(node.graph.module_of(node)).casefold()])
         return bool(words) and all(word in text for word in words)
 
     return has_words

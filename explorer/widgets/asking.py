@@ -9,7 +9,7 @@ from explorer.decisions import Decision
 from explorer.display import counted
 from explorer.drawing.markup import Command, tag
 from explorer.errors import ExplorerError, file_errors, unknown
-from explorer.formats.files import protect_sources, write_atomically
+from explorer.formats.files import full_path, protect_sources, write_atomically
 from explorer.recognise.activations import ACTIVATIONS, QUICK_GELU_ALPHA
 from explorer.widgets.commands import command, pending
 from explorer.widgets.panels import backend
@@ -97,7 +97,7 @@ def ask_filecheck(space: Workspace, site: str) -> None:
 def save(space: Workspace, what: list[str], confirmed: bool, name: str) -> None:
     if not name.strip():
         raise ExplorerError("Give a file name.")
-    path, source = Path(name.strip()).expanduser().absolute(), space.session.model.path
+    path, source = full_path(name.strip()), space.session.model.path
     with file_errors("write", path):
         exists = path.exists()
         is_source = bool(exists and source and source.exists() and path.samefile(source))
@@ -106,7 +106,7 @@ def save(space: Workspace, what: list[str], confirmed: bool, name: str) -> None:
     if exists and not confirmed:
         cause = "is the file that this model was read from" if is_source else "exists"
         warning = note(f"`{path}` {cause}. Replacing it cannot be undone.", "warning")
-        then = ("save", what, True, name)
+        then = ("save", what, True, str(path))
         space.dialog = dialog("Replace it?", warning, verb="Replace", command=then, safe=True)
         return
     session, asked = space.snapshot(), backend.chosen(space)
@@ -117,8 +117,13 @@ def save(space: Workspace, what: list[str], confirmed: bool, name: str) -> None:
         "text": lambda: write_atomically(path, what[1].encode()),
     }
 
+    form = space.dialog
+
+    # The form stays until now, so that a failure does not lose the name that was typed.
     def done(_: object) -> None:
-        space.message = Message(f"Saved `{path}`.", tone="good")
+        assert space.job
+        if space.dialog is form:
+            space.dialog = ""
+        space.conclude(Message(f"Saved `{path}`.", space.job.warnings, "good"), session.draft)
 
     space.run("Saving", lambda _: writers[what[0]](), done, can_stop=False)
-    space.dialog = ""

@@ -29,6 +29,7 @@ Highlightable = Site | Reason | Node | str
 
 # Sent at once, the saved picture would flash up, and JupyterLab would load MathJax for it first.
 _HEAD_START_SECONDS = 0.08
+_SELECTION = ("selected_site", "selected_node")
 
 
 def _part() -> Any:
@@ -56,6 +57,7 @@ class Piece(anywidget.AnyWidget):
 
     def __init__(self, session: Session, **kwargs: Any) -> None:
         self._request = ""
+        selection = {name: kwargs.pop(name) for name in _SELECTION if name in kwargs}
         with collector_paused(), (space := workspace_of(session)).locked():
             self._space = space
             # All of the first view goes with the message that opens the widget.
@@ -65,7 +67,9 @@ class Piece(anywidget.AnyWidget):
             super().__init__(**first, **kwargs)
             space.listeners.append(self._refresh)
         self.on_msg(self._receive)
-        self.observe(self._selection_set, ["selected_site", "selected_node"])
+        self.observe(self._selection_set, _SELECTION)
+        for name, value in selection.items():
+            setattr(self, name, value)
 
     @property
     def session(self) -> Session:
@@ -104,14 +108,15 @@ class Piece(anywidget.AnyWidget):
                 found = self._resolve(each)
                 nodes.extend(found.members if isinstance(found, Site) else [found])
         with self._space.changing():
+            self._space.show_hits("", ())
             self._space.navigator.highlight(nodes)
 
     def search(self, query: str) -> list[str]:
         """Highlight the nodes with this name, op type, shape or constant, and return their ids."""
         nodes = commands.find(self._space, query)
         with self._space.changing():
-            commands.show_hits(self._space, query, nodes)
-        return [node.id for node in nodes]
+            self._space.show_hits(query, nodes)
+            return list(self.highlighted)
 
     def overview(self) -> None:
         """Show the whole model, by module."""
@@ -176,7 +181,7 @@ class Piece(anywidget.AnyWidget):
             for name, value in self._state().items():
                 setattr(self, name, value)
 
-    @traitlets.validate("selected_site", "selected_node")
+    @traitlets.validate(*_SELECTION)
     def _known_id(self, proposal: Any) -> Any:
         is_site = proposal.trait.name == "selected_site"
         if proposal.value is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -10,13 +9,13 @@ from explorer.decisions import Decision, Outcome
 from explorer.display import counted
 from explorer.drawing.atlas import inner_graphs
 from explorer.drawing.search import matcher
-from explorer.errors import ExplorerError, ExplorerWarning, unknown
+from explorer.errors import ExplorerError, unknown
 from explorer.graph import Node
 from explorer.patch import Edit, Patch
 from explorer.planning import costs, plan
 from explorer.widgets.panels import bars, partitions, results
 from explorer.widgets.panels.controls import note
-from explorer.widgets.work import Job
+from explorer.widgets.work import Job, warnings_heard
 from explorer.widgets.workspace import Message, Workspace, state_of
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def run(space: Workspace, name: str, *arguments: object) -> None:
 def take(space: Workspace, decide: Callable[[], Outcome]) -> None:
     """Makes a decision and shows its outcome, where a cell would have shown warnings."""
     before = partitions.count(space)
-    with warnings.catch_warnings(action="ignore", category=ExplorerWarning):
+    with warnings_heard():
         outcome = decide()
     notes, after = list(outcome.notes), partitions.count(space)
     if before is not None and after is not None and after > before:
@@ -152,7 +151,9 @@ def check(space: Workspace) -> None:
     def done(result: Check) -> None:
         space.findings.check = result, state_of(session.draft)
         engine = f" Ran on {result.engine}." if result.engine else ""
-        space.message = Message(result.summary + engine, tone=results.TONES[result.status])
+        space.conclude(
+            Message(result.summary + engine, (), results.TONES[result.status]), session.draft
+        )
         if result.first_divergence:
             space.navigator.select_site(session.site(result.first_divergence))
 
@@ -164,9 +165,10 @@ def check(space: Workspace) -> None:
 def measure(space: Workspace, site_id: str | None = None) -> None:
     session, inputs = space.snapshot(), space.choices.inputs.strip() or None
     site = None if site_id is None else session.site(site_id)
+    subject = results.timed(session, site)
 
     def done(timing: Timing) -> None:
-        space.findings.timings[site] = timing, state_of(session.draft)
+        space.findings.timings[site] = timing, subject
 
     space.run("Timing", lambda job: session.measure(site, inputs, job.report), done)
 
@@ -214,15 +216,17 @@ def select_node(space: Workspace, node: str) -> None:
 
 @command
 def highlight(space: Workspace, ids: Sequence[str]) -> None:
+    space.show_hits("", ())
     space.navigator.highlight([space.navigator.find_node(each) for each in ids])
 
 
 @command
 def highlight_break(space: Workspace, op: str) -> None:
-    ids = [
-        node for each in partitions.predicted(space).breaks if each.op == op for node in each.nodes
-    ]
+    found = partitions.predicted(space, now=True)
+    assert found is not None
+    ids = [node for each in found.breaks if each.op == op for node in each.nodes]
     nodes = [space.navigator.find_node(each) for each in ids]
+    space.show_hits("", ())
     space.navigator.highlight(nodes, reveal=False)
     if nodes:
         space.navigator.reveal(nodes[:1])
@@ -239,24 +243,19 @@ def find(space: Workspace, query: str, job: Job | None = None) -> list[Node]:
     return found
 
 
-def show_hits(space: Workspace, query: str, nodes: Sequence[Node]) -> None:
-    space.findings.query, space.findings.hits = query, nodes
-    space.navigator.highlight(nodes, reveal=False)
-
-
 @command
 def search(space: Workspace, query: str) -> None:
     if space.job and space.job.title == "Searching":
         space.job.stopped = True
     if not query.strip():
-        show_hits(space, "", ())
+        space.show_hits("", ())
     elif space.job and not space.job.stopped:
-        show_hits(space, query, find(space, query))
+        space.show_hits(query, find(space, query))
     else:
         space.run(
             "Searching",
             lambda job: find(space, query, job),
-            lambda nodes: show_hits(space, query, nodes),
+            lambda nodes: space.show_hits(query, nodes),
         )
 
 

@@ -42,13 +42,15 @@ def sites(space: Workspace) -> str:
 def states(space: Workspace) -> str:
     """One digit for each site's state, and the sites that the backend misses, once asked."""
     every = space.session.sites
+    is_asked = space.choices.tab == "backend"
     try:
-        found = backend.diagnoses(space)[0] if space.choices.tab == "backend" else None
+        found = backend.diagnoses(space)[0] if is_asked else None
     except Exception:
         found = None  # The backend's panel shows the cause.
+    missed = [at for at, each in enumerate(every) if found[each.id].missed] if found else []
     return _json(
         digits="".join([str(_STATES.index(labels.state_of(each))) for each in every]),
-        missed=[at for at, each in enumerate(every) if found[each.id].missed] if found else [],
+        missed=missed if is_asked else None,
     )
 
 

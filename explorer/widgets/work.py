@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from threading import Thread
+from threading import Thread, get_ident
 from typing import Any, Generic, TypeVar
 
 from explorer.errors import ExplorerError
@@ -16,6 +17,35 @@ Changing = Callable[[], AbstractContextManager[None]]
 
 _MOST_ANSWERS = 200
 _SECONDS_BETWEEN_REPORTS = 0.1
+
+
+class _Listener:
+    """Stands for the pattern in a warning filter, and matches whatever one thread warns of."""
+
+    def __init__(self) -> None:
+        self.heard: list[str] = []
+        self._thread = get_ident()
+
+    def match(self, text: str) -> bool:
+        if is_ours := get_ident() == self._thread:
+            self.heard.append(text)
+        return is_ours
+
+
+@contextmanager
+def warnings_heard() -> Iterator[list[str]]:
+    """Keeps this thread's warnings out of the cells. `catch_warnings` would take theirs too."""
+    listener = _Listener()
+    filters: Any = warnings.filters
+    filters.insert(0, entry := ("ignore", listener, Warning, None, 0))
+    try:
+        yield listener.heard
+    finally:
+        # A `catch_warnings` on another thread may have copied the list meanwhile.
+        current: Any = warnings.filters
+        for each in (filters, current):
+            with suppress(ValueError):
+                each.remove(entry)
 
 
 class Stopped(BaseException):
@@ -31,6 +61,7 @@ class Job:
         self.stopped = False
         self.stage = ""
         self.fraction: float | None = None
+        self.warnings: Sequence[str] = ()
         self._changing = changing
         self._reported = 0.0
 
@@ -50,7 +81,7 @@ class Job:
                 return
             with self._changing():
                 if not self.stopped:
-                    self.stopped = True
+                    self.stopped, self.warnings = True, answer.warnings
                     done(answer.get())
 
         Thread(target=run, name=f"explorer: {self.title}", daemon=True).start()
@@ -60,11 +91,13 @@ class Job:
 class Answer(Generic[T]):
     value: Any = None
     error: Exception | None = None
+    warnings: Sequence[str] = ()
 
     @staticmethod
     def of(work: Callable[[], T]) -> Answer[T]:
         try:
-            return Answer(work())
+            with warnings_heard() as heard:
+                return Answer(work(), warnings=heard)
         except Exception as error:
             return Answer(error=error)
 

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 
 from explorer.draft import Draft
 from explorer.drawing.families import Family, group_sites
+from explorer.drawing.search import matcher
 from explorer.errors import ExplorerError
 from explorer.graph import Node
 from explorer.recognise.sites import Site
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from explorer.numerics import Check
 
 T = TypeVar("T")
+
+OVERTAKEN = "The decisions have changed since. Do it again."
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,10 @@ class Findings:
 
     check: tuple[Check, object] | None = None
     timings: dict[Site | None, tuple[Timing, object]] = field(default_factory=dict)
+    has_partitions: bool = False
     query: str = ""
     hits: Sequence[Node] = ()
+    original_hits: Sequence[Node] = ()
 
 
 def state_of(draft: Draft) -> object:
@@ -86,6 +91,11 @@ class Workspace:
     def grouping(self) -> tuple[list[Family], dict[Site, str]]:
         families, odd = group_sites(self.session.sites)
         return sorted(families, key=lambda family: listing_order(family.sites[0])), odd
+
+    @cached_property
+    def size(self) -> int:
+        """In nodes. It decides what may be worked out within a click."""
+        return sum(len(graph.nodes) for graph in self.session.model.graphs)
 
     def locked(self) -> AbstractContextManager[object]:
         """For reading only."""
@@ -122,6 +132,22 @@ class Workspace:
         frozen.draft = self.session.draft
         return frozen
 
+    def show_hits(self, query: str, original: Sequence[Node]) -> None:
+        """Given the original model's matches. A node that a decision added is found as its root."""
+        patch, matches = self.session.draft.patch, matcher(query)
+        edits = patch.edits.values() if query else ()
+        hits = [node for node in original if patch.current(node) == (node,)]
+        hits += [edit.root for edit in edits if any(map(matches, edit.nodes))]
+        hits.sort(key=self.navigator.atlas.position)
+        self.findings.query, self.findings.hits, self.findings.original_hits = query, hits, original
+        self.navigator.highlight(hits, reveal=False)
+
+    def conclude(self, message: Message, draft: Draft) -> None:
+        """Shows the outcome of a job that worked on `draft`, which decisions may have overtaken."""
+        if state_of(draft) != state_of(self.session.draft):
+            message = Message(message.text, [OVERTAKEN, *message.notes], "faint")
+        self.message = message
+
     def run(
         self,
         title: str,
@@ -146,6 +172,8 @@ class Workspace:
         with self.changing():
             self.later.forget()
             self.message, self.dialog = Message(), ""
+            if self.findings.query:
+                self.show_hits(self.findings.query, self.findings.original_hits)
 
 
 # A workspace holds its session, so an id here cannot pass to another object.

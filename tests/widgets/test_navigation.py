@@ -117,3 +117,47 @@ def test_no_run_of_clicks_breaks_the_widget(name, random):
         send(widget, *random.choice(usable or [["step", 1]]))
         assert "Unexpected" not in widget._status + widget._panel + svg(widget)
         assert svg(widget).startswith("<svg")
+
+
+def test_search_follows_the_decisions():
+    widget = explorer.explore(layers([1.702] * 2))
+    assert widget.search("QuickGelu") == []
+    widget.session.apply("y1")
+    assert widget.search("QuickGelu") == ["/layers.1/act/Mul_1"]
+    assert "QuickGelu" in text(widget._hits)
+    assert widget.search("sigmoid") == ["/layers.0/act/Sigmoid"]
+    widget.session.apply("y0")
+    assert (text(widget._hits), widget.highlighted) == ("0 nodesClear", ())
+    widget.session.reset(widget.session.sites)
+    assert len(widget.highlighted) == 2
+    widget.highlight("y0")
+    widget.session.reject("y1")
+    assert (widget._hits, widget.highlighted) == ("", widget.session.site("y0").nodes)
+
+
+def test_modules_that_only_metadata_names_are_searched_and_shown(models):
+    widget = explorer.explore(models / "clip_text_narrow.dynamo.onnx")
+    (found,) = widget.search("layers.3.mlp sigmoid")
+    widget.select(found)
+    assert "layers.3.mlp.activation_fn" in text(widget._panel)
+
+
+def test_a_node_that_a_decision_took_away_says_so():
+    widget = explorer.explore(layers([1.702]))
+    widget.select("/layers.0/act/Sigmoid")
+    assert "original model" not in text(widget._panel)
+    widget.session.apply("y0")
+    assert "original model" in text(widget._panel)
+
+
+def test_with_nothing_selected_the_graphs_own_tensors_are_shown():
+    widget = explorer.explore(graph("y = Relu(x)", "(float[a,7] x) => (float[a,7] y)"))
+    assert text(widget._panel).count("float32[a,7]") == 2
+    send(widget, *commands(widget._panel, "select_node")[0])
+    assert "Relu" in text(widget._heading)
+
+
+def test_a_piece_takes_its_first_selection_as_any_widget_takes_a_trait():
+    view = explorer.GraphView(explorer.load(layers([1.702] * 30)), selected_site="y20")
+    assert view.selection.id == "y20"
+    assert 'data-site="y20"' in svg(view)

@@ -68,6 +68,8 @@ def test_saving_asks_before_replacing_any_file(tmp_path):
     submit(widget, str(tmp_path / "absent" / "d.json"))
     assert "Cannot write" in text(widget._status)
     assert decisions(widget) == ["applied"]
+    submit(widget, str(tmp_path / "d.json"))
+    assert ((tmp_path / "d.json").exists(), widget._dialog) == (True, "")
 
 
 def test_the_plot_comes_after_the_first_view():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _MOST_MISSES = 12
 # Predicting for a decided model reads it again, which only a small one allows within a click.
 _QUICK_NODES = 1500
+_QUICK_SITES = 500
 
 
 def chosen(space: Workspace) -> tuple[str | None, str | None]:
@@ -25,11 +26,11 @@ def chosen(space: Workspace) -> tuple[str | None, str | None]:
 def diagnoses(space: Workspace) -> tuple[Diagnoses | None, bool]:
     """The best that is known so far, and whether it is final."""
     session, asked = space.snapshot(), chosen(space)
-    is_small = sum(len(graph.nodes) for graph in session.model.graphs) <= _QUICK_NODES
+    is_direct = not session.draft.patch and len(session.sites) <= _QUICK_SITES
     predicted = space.later.get(
         ("predicted", asked),
         lambda: session.diagnose(*asked, observe=False),
-        now=is_small or not session.draft.patch,
+        now=is_direct or space.size <= _QUICK_NODES,
     )
     observed = space.later.get(("observed", asked), lambda: session.diagnose(*asked))
     return (predicted, False) if observed is None else (observed, True)

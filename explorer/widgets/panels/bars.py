@@ -55,6 +55,7 @@ def hits(space: Workspace) -> Markup:
     query, found = space.findings.query, space.findings.hits
     if not query:
         return join()
+    patch = space.session.draft.patch
     shown = f", first {_MOST_HITS} listed" if len(found) > _MOST_HITS else ""
     return join(
         row(
@@ -63,7 +64,7 @@ def hits(space: Workspace) -> Markup:
         (
             tag(
                 "button.fx-hit",
-                tag("b", shorten(node.op, 30)),
+                tag("b", shorten((patch.current(node) or [node])[-1].op, 30)),
                 f" {shorten(node.id, 44)}",
                 do=("select_node", node.id),
                 type="button",

@@ -6,17 +6,17 @@ from collections.abc import Callable
 
 from explorer.drawing.markup import Markup, join, tag
 from explorer.widgets.panels import backend, node, partitions, results, site
-from explorer.widgets.panels.controls import note
 from explorer.widgets.workspace import Workspace
 
 
 def _details(space: Workspace) -> Markup:
     chosen_site, chosen_node = space.navigator.site, space.navigator.node
     if not (chosen_site or chosen_node):
-        return note("Click a node for its details.")
+        return node.graph_panel(space.navigator.view.graph)
     named = chosen_site and chosen_node and node.heading(chosen_node)
+    patch = space.session.draft.patch
     return join(
-        chosen_node and tag("div.fx-node", named, node.panel(chosen_node)),
+        chosen_node and tag("div.fx-node", named, node.panel(chosen_node, patch)),
         chosen_site and site.panel(space, chosen_site),
     )
 

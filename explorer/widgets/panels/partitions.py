@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from explorer.backends.partitions import Partitions
 
 _MOST_BREAKS = 10
+# What fits in a click: the first count infers every shape, and later ones are one pass.
+_QUICK_NODES_AT_FIRST = 1500
+_QUICK_NODES = 30_000
 
 
 def _request(space: Workspace) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
@@ -30,32 +33,38 @@ def _request(space: Workspace) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     return choices.provider, add, without
 
 
-def predicted(space: Workspace) -> Partitions:
+def predicted(space: Workspace, *, now: bool = False) -> Partitions | None:
+    """None while a large model is counted in the background."""
     from explorer.backends.partitions import partitions
 
     provider, add, without = request = _request(space)
     draft = space.session.draft
+    quick = _QUICK_NODES if space.findings.has_partitions else _QUICK_NODES_AT_FIRST
     found = space.later.get(
         ("partitions", request),
         lambda: partitions(draft, provider, add=add, without=without, observe=False),
-        now=True,
+        now=now or space.size <= quick,
     )
-    assert found is not None
+    space.findings.has_partitions |= found is not None
     return found
 
 
-def count(space: Workspace) -> int | None:
+def _known(space: Workspace) -> Partitions | None:
     """None until the person has shown an interest in partitions, or if they cannot be counted."""
     try:
-        return len(predicted(space)) if space.choices.provider else None
+        return predicted(space) if space.choices.provider else None
     except ExplorerError:
         return None
 
 
+def count(space: Workspace) -> int | None:
+    return None if (found := _known(space)) is None else len(found)
+
+
 def tint(space: Workspace) -> Tint | None:
-    if space.choices.tab != "partitions" or count(space) is None:
+    if space.choices.tab != "partitions" or (found := _known(space)) is None:
         return None
-    found, patch = predicted(space), space.session.draft.patch
+    patch = space.session.draft.patch
 
     def colour(nodes: Sequence[Node]) -> tuple[str, str]:
         places = {found.index_of(each.id) for node in nodes for each in patch.current(node)}
@@ -75,6 +84,8 @@ def cost(space: Workspace, site: Site, *, always: bool = False) -> Markup:
     if site.verdict == "lookalike" or site.id in space.session.draft.edits:
         return join()
     found, edit = predicted(space), space.session.preview(site)
+    if found is None:
+        return join()
     added = space.later.get((edit, _request(space)), lambda: found.added_by(edit))
     if added is None:
         return join(always and controls.waiting("Counting"))
@@ -92,8 +103,8 @@ def panel(space: Workspace) -> Markup:
     return join(
         row(controls.choice("Provider", PROVIDERS, choices.provider, "choose", "provider")),
         row(
-            entry("Without", choices.without, "QuickGelu", "choose", "without"),
-            entry("With", choices.add, "ops", "choose", "add"),
+            entry("Without", choices.without, "e.g. QuickGelu", "choose", "without"),
+            entry("With", choices.add, "e.g. Swish", "choose", "add"),
         ),
         guarded(lambda: _results(space)),
     )
@@ -101,6 +112,8 @@ def panel(space: Workspace) -> Markup:
 
 def _results(space: Workspace) -> Markup:
     session, site, found = space.snapshot(), space.navigator.site, predicted(space)
+    if found is None:
+        return controls.waiting("Predicting")
     provider, add, without = request = _request(space)
     best = space.later.get(
         ("observed partitions", request),
@@ -116,5 +129,6 @@ def _results(space: Workspace) -> Markup:
         site and guarded(lambda: cost(space, site, always=True)),
         bool(breaks) and section("Ops that split the model", controls.table(breaks)),
         row(controls.button("Lower all", "lower_all", hint="Split every fused op")),
+        shown.observed and note("The colours in the graph and the breaks are predicted."),
         map(note, shown.caveats),
     )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from explorer.drawing.markup import Markup, join, shorten, tag
+from explorer.errors import ExplorerError
 from explorer.recognise.sites import Site
+from explorer.session import Session
 from explorer.widgets.panels.controls import button, entry, link, note, row, section, table
-from explorer.widgets.workspace import Workspace, state_of
+from explorer.widgets.workspace import OVERTAKEN, Workspace, state_of
 
 TONES = {"passed": "good", "failed": "bad", "not checked": "warning"}
 _MOST_SITES = 30
-_STALE = "The decisions have changed since. Run it again."
 
 
 def check_panel(space: Workspace) -> Markup:
@@ -46,7 +47,7 @@ def _check(space: Workspace) -> Markup:
     ]
     rest = len(worst_first) - _MOST_SITES
     return join(
-        is_stale and note(_STALE, "warning"),
+        is_stale and note(OVERTAKEN, "warning"),
         tag(f"p.fx-verdict.fx-{'faint' if is_stale else TONES[check.status]}", check.summary),
         bool(check.engine) and note(f"Ran on {check.engine}, with {check.inputs}.", "plain"),
         map(note, check.notes),
@@ -63,8 +64,16 @@ def _timing(space: Workspace, site: Site | None) -> Markup | None:
     if site not in space.findings.timings:
         return None
     timing, state = space.findings.timings[site]
-    is_stale = state != state_of(space.session.draft)
-    return join(note(timing.summary, "plain"), is_stale and note(_STALE, "warning"))
+    try:
+        is_stale = state != timed(space.session, site)
+    except ExplorerError:
+        is_stale = True  # The target has changed to one that cannot fuse the site.
+    return join(note(timing.summary, "plain"), is_stale and note(OVERTAKEN, "warning"))
+
+
+def timed(session: Session, site: Site | None) -> object:
+    """What a timing is of: one site's edit, taken or not, or all the decisions."""
+    return session.preview(site) if site else state_of(session.draft)
 
 
 def python_panel(space: Workspace) -> Markup:

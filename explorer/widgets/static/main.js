@@ -101,6 +101,8 @@ class View {
       if (part === "dialog" && html && wasActive) {
         const first = slot.querySelector("[data-first], input") ?? slot.querySelector("[type=submit]");
         first.focus({ preventScroll: true });
+        // In a narrow window, the top of the widget may be out of sight.
+        slot.firstChild.scrollIntoView({ block: "nearest" });
       } else if (focused) {
         this.#refocus(slot, focused, typed);
       }

@@ -50,7 +50,8 @@ export class SiteList {
   setStates({ digits, missed }) {
     this.#digits = digits;
     this.#missed = new Set(missed);
-    this.#only.lastChild.hidden = !missed.length;
+    this.#only.lastChild.hidden = !missed;
+    if (!missed && this.#only.value === "missed") this.#only.value = "all";
     this.#rebuild();
   }
 
@@ -68,7 +69,7 @@ export class SiteList {
   step(by) {
     const order = this.sites.families.flatMap(([, members]) => members);
     const listed = new Set(this.#rows.map((row) => row.at));
-    const start = order.indexOf(this.#selected);
+    const start = this.#selected < 0 && by < 0 ? 0 : order.indexOf(this.#selected);
     for (let count = 1; count <= order.length; count++) {
       const at = order.at((start + by * count) % order.length);
       if (!listed.has(at)) continue;
