@@ -25,7 +25,7 @@ def examples(page):
     return "\n".join(fences)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     code = examples(page)
     for module, sign in NEEDS.items():

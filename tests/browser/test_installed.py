@@ -50,9 +50,15 @@ def lab(home, *arguments):
 
 def open_widget(page, url):
     page.goto(url)
-    page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for(state="attached")
-    page.locator(".jp-CodeCell .cm-content").first.click()
-    page.keyboard.press("Shift+Enter")
+    page.get_by_text("Python 3 (ipykernel)").first.wait_for()
+    # Jupyter drops a cell that is run before the kernel has connected.
+    prompt = page.locator(".jp-CodeCell .jp-InputPrompt").first
+    for _ in range(PATIENCE_SECONDS):
+        page.locator(".jp-CodeCell .cm-content").first.click()
+        page.keyboard.press("Shift+Enter")
+        page.wait_for_timeout(1000)
+        if prompt.inner_text() != "[ ]:":
+            break
     page.locator(".fx-stage [data-site]").first.wait_for()
     return page.locator(".fx").first
 
@@ -91,5 +97,8 @@ def test_the_widget_works_in_notebook_7(page, tmp_path):
         url = f"{server['url']}notebooks/{notebook.name}?token={server['token']}"
         widget = open_widget(page, url)
         assert page.locator("#jp-NotebookLogo").count() == 1
+        widget.locator(".fx-site").first.click()
+        page.keyboard.press("a")
+        widget.locator(".fx-stage .op", has_text="QuickGelu").wait_for()
         fuse_check_and_save(widget)
     assert saved_verdicts(tmp_path) == {"fused"}
