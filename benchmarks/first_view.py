@@ -37,7 +37,6 @@ MODELS = (
     "coreml/clip_mlp_fp32.mlpackage",
     "mlir/clip_mlp_torchmlir.mlir",
 )
-FORMATS = {".mlir": "mlir", ".mlpackage": "coreml", ".mlmodel": "coreml"}
 PEER_PATIENCE_SECONDS = 60
 EMPTY_WIDGET = """
 import anywidget
@@ -93,8 +92,7 @@ def time_ours(lab, browser, setup, code, selector, warm_up=None):
 
 
 def ours(lab, browser, path, repeats):
-    reader = f"explorer.formats.{FORMATS.get(path.suffix, 'onnx')}.model"
-    imports = f"import explorer, explorer.widgets, {reader}"
+    imports = "import explorer"
     code = f"import explorer; explorer.explore({str(path)!r})"
     other = "explorer.explore(explorer.example('missed_matches.onnx'))"
     states = {"first": (imports, None), "later": (imports, other), "cold": ("", None)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -65,3 +66,17 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'explorer' has no attribute {name!r}")
     return getattr(import_module(_LAZY[name]), name)
+
+
+def _prepare_for_a_notebook() -> None:
+    """There the widget is what comes next, so its start-up belongs to the import's cell."""
+    import onnx
+
+    import_module("explorer.formats.onnx")
+    import_module("explorer.widgets")
+    # onnx builds its table of ops on the first question.
+    onnx.defs.has("Sigmoid")
+
+
+if "ipykernel" in sys.modules:
+    _prepare_for_a_notebook()
