@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from explorer.backends.base import Backend, Codes, Finding, Subject
-from explorer.errors import CannotRunError
+from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.base import Model
 from explorer.formats.mlir import MlirModel, read
 from explorer.formats.mlir.excerpts import excerpt
@@ -62,6 +62,9 @@ class BuddyMlir(Backend):
 
     def excerpt(self, subject: Subject, site: Site, level: str) -> tuple[Model, str]:
         assert isinstance(subject.model, MlirModel)
+        if site.id not in subject.sites:
+            raise ExplorerError(f"{site.id} is not a site of the decided model.")
+        site = subject.sites[site.id]
         sigmoid = _sigmoid_behind(site.match.input) if site.match else None
         text = excerpt(subject.model.document, site, [sigmoid] if sigmoid else [])
         return read(text), text

@@ -127,3 +127,13 @@ def test_it_runs_where_the_model_leaves_the_shape_open(body):
     (given,) = model.graph.input
     shape = [dim.dim_value or 2 for dim in given.type.tensor_type.shape.dim]
     assert np.isfinite(run(model, {given.name: np.ones(shape, "f4")})[0]).all()
+
+
+@pytest.mark.parametrize("decide", ["apply", "repair"])
+@pytest.mark.parametrize("name", ["clip_mlp.onnx", "clip_mlp.mlpackage", "clip_mlp.mlir"])
+def test_a_decided_site_is_reproduced_as_decided(name, decide):
+    session = explorer.load(explorer.example(name))
+    site = session.sites[0]
+    getattr(session, decide)(site)
+    (alone,) = explorer.load(session.reproducer(site).model).sites
+    assert alone.verdict == {"apply": "fused", "repair": "textbook"}[decide]

@@ -59,10 +59,7 @@ def _twins(site: Site) -> set[Node]:
     """The ops that compute x twice, back to where the two computations meet."""
     if site.match is None:
         return set()
-    x, factors = site.match.input, (*site.match.multipliers, *site.match.divisors)
-    read = {value for node in site.members for value in node.inputs}
-    copies = [v for v in read if v.producer not in site.members and v not in factors]
-    pending = [(x, copy) for copy in copies if not _constant_ops(copy, _DEEPEST_CONSTANT)]
+    pending = [(site.match.input, twin) for twin in site.match.twins]
     found: set[Node] = set()
     while pending:
         p, q = (value.producer for value in pending.pop())
