@@ -45,11 +45,11 @@ class Atlas:
         self._shape_nodes: dict[Node, bool] = {}
         self._sites_in: dict[Graph, list[Site]] = {}
 
-    def position(self, node: Node) -> float:
-        """How far through the model the node is, from 0 to 1."""
+    def position(self, node: Node, within: float = 0.5) -> float:
+        """How far through the model the node is, from 0 to 1; `within` is how far through it."""
         while node.graph.owner:
             node = node.graph.owner
-        return (self._starts.get(node.graph, 0) + node.index + 0.5) / self._length
+        return (self._starts.get(node.graph, 0) + node.index + within) / self._length
 
     def node_at(self, position: float) -> Node | None:
         place = max(0, min(int(position * self._length), self._length - 1))

@@ -142,8 +142,8 @@ class Navigator:
         nodes = [item for item in self._items() if isinstance(item, Node)]
         if self.view.nodes is None and not self.view.expanded:
             nodes = self.view.graph.nodes[:1] + self.view.graph.nodes[-1:]
-        positions = [self.atlas.position(node) for node in nodes]
-        return min(positions, default=0), max(positions, default=1)
+        start = min((self.atlas.position(node, 0) for node in nodes), default=0)
+        return start, max((self.atlas.position(node, 1) for node in nodes), default=1)
 
     def _items(self) -> Sequence[Item]:
         if self.view.nodes:

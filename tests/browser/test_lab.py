@@ -15,6 +15,8 @@ except ImportError:
 
 expect.set_options(timeout=60_000)
 
+SIGN = "each => getComputedStyle(each, '::before').content"
+
 
 def show(notebook, model, name="w"):
     onnx.save(model, notebook.folder / f"{name}.onnx")
@@ -76,6 +78,33 @@ def test_a_click_that_also_ends_typing_is_not_lost(notebook):
     widget.get_by_label("Inputs").fill("absent.npz")
     widget.get_by_role("button", name="Run check").click(delay=500)
     expect(widget.locator(".fx-status")).to_contain_text("absent.npz")
+
+
+def test_the_filter_for_misses_leaves_with_the_backend_tab(notebook):
+    widget = show(notebook, onnx.load(explorer.example("missed_matches.onnx")))
+    widget.get_by_role("tab", name="Backend").click()
+    expect(widget.locator(".fx-flag", has_text="missed")).to_have_count(4)
+    widget.get_by_label("Show", exact=True).select_option("missed")
+    expect(widget.locator(".fx-site")).to_have_count(4)
+    widget.get_by_role("tab", name="Details").click()
+    expect(widget.locator(".fx-site")).to_have_count(5)
+
+
+def test_a_slow_answer_shows_that_work_goes_on(notebook):
+    widget = show(notebook, layers([1.702]))
+    notebook.evaluate("import time; w.session.observe(lambda: time.sleep(2))")
+    press(widget, "Apply all")
+    assert widget.evaluate(SIGN) == '"Working…"'
+    answered(widget)
+    assert widget.evaluate(SIGN) == "none"
+
+
+def test_a_question_comes_into_sight(notebook):
+    widget = show(notebook, layers([1.702]))
+    widget.evaluate("each => each.style.height = '2000px'")
+    widget.locator(".fx-status").click()
+    notebook.evaluate("w._handle_custom_msg({'do': ['ask_model'], 'request': 'test:1'}, [])")
+    expect(widget.get_by_role("dialog")).to_be_in_viewport()
 
 
 def test_keys_reach_only_their_own_widget(notebook):
@@ -156,6 +185,15 @@ def test_pieces_in_a_narrow_layout_of_ones_own(notebook):
         assert part.evaluate(
             "each => each.clientWidth > 200 && each.scrollWidth <= each.clientWidth"
         )
+
+
+def test_a_click_after_a_restart_says_that_the_kernel_is_gone(notebook):
+    widget = show(notebook, layers([1.702]))
+    notebook.page.evaluate(f"{notebook.PANEL}.sessionContext.restartKernel()")
+    notebook.wait_until_idle()
+    notebook.evaluate("import explorer, ipywidgets")
+    press(widget, "Apply all")
+    assert "kernel is gone" in widget.evaluate(SIGN)
 
 
 def test_the_picture_is_hidden_while_the_widget_lives_and_shown_without_a_kernel(notebook):

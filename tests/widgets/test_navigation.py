@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -161,3 +163,7 @@ def test_a_piece_takes_its_first_selection_as_any_widget_takes_a_trait():
     view = explorer.GraphView(explorer.load(layers([1.702] * 30)), selected_site="y20")
     assert view.selection.id == "y20"
     assert 'data-site="y20"' in svg(view)
+
+
+def test_the_strip_is_shaded_from_end_to_end_when_all_is_on_show():
+    assert json.loads(explorer.explore(layers([1.702]))._place)["span"] == [0, 1]

@@ -8,7 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
 import explorer
-from tests.drawing.models import layers
+from tests.drawing.models import layers, model, op
 from tests.support import case
 from tests.widgets.driving import commands, example, send, settle, submit, svg, text, titles
 
@@ -197,3 +197,15 @@ def test_a_notebook_keeps_a_picture():
     live, still = (output.data for output in captured.outputs)
     assert "application/vnd.jupyter.widget-view+json" in live
     assert "data-site" in still["image/svg+xml"]
+
+
+def test_a_failed_output_is_listed_however_many_pass():
+    nodes = [op("Relu", ["x"], f"kept{at}") for at in range(40)]
+    nodes += [op("Sigmoid", ["x"], "gate"), op("Mul", ["x", "gate"], "y" * 5000)]
+    widget = explorer.explore(model(nodes, [n.output[0] for n in nodes if n.op_type != "Sigmoid"]))
+    send(widget, "substitute", widget.selected_site, "swish")
+    send(widget, "check")
+    outputs = text(widget._panel).partition("Outputs")[2].partition("Sites")[0]
+    assert outputs.startswith("failedyyy")
+    assert outputs.endswith("And 11 more.")
+    assert "y" * 100 not in outputs

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from explorer.drawing.markup import Markup, join, shorten, tag
 from explorer.errors import ExplorerError
 from explorer.recognise.sites import Site
@@ -9,8 +12,12 @@ from explorer.session import Session
 from explorer.widgets.panels.controls import button, entry, link, note, row, section, table
 from explorer.widgets.workspace import OVERTAKEN, Workspace, state_of
 
-TONES = {"passed": "good", "failed": "bad", "not checked": "warning"}
-_MOST_SITES = 30
+if TYPE_CHECKING:
+    from explorer.numerics import Check, OutputCheck, SiteCheck
+
+# The worst comes first.
+TONES = {"failed": "bad", "not checked": "warning", "passed": "good"}
+_MOST_ROWS = 30
 
 
 def check_panel(space: Workspace) -> Markup:
@@ -31,6 +38,7 @@ def check_panel(space: Workspace) -> Markup:
             can_time and _timing(space, site),
             _timing(space, None),
         ),
+        space.findings.check and _tables(space.findings.check[0]),
     )
 
 
@@ -39,25 +47,33 @@ def _check(space: Workspace) -> Markup:
         return note("Runs the original and the decided model, and compares them.")
     check, state = space.findings.check
     is_stale = state != state_of(space.session.draft)
-    worst_first = sorted(check.sites, key=lambda each: each.status == "passed")
-    outputs = [_line(tag("code", each.name), each.status, each.detail) for each in check.outputs]
-    sites = [
-        _line(link(shorten(each.id, 40), ("select_site", each.id)), each.status, each.detail)
-        for each in worst_first[:_MOST_SITES]
-    ]
-    rest = len(worst_first) - _MOST_SITES
     return join(
         is_stale and note(OVERTAKEN, "warning"),
         tag(f"p.fx-verdict.fx-{'faint' if is_stale else TONES[check.status]}", check.summary),
         bool(check.engine) and note(f"Ran on {check.engine}, with {check.inputs}.", "plain"),
         map(note, check.notes),
-        bool(outputs) and section("Outputs", table(outputs[:_MOST_SITES])),
-        bool(sites) and section("Sites", table(sites), rest > 0 and note(f"And {rest:,} more.")),
     )
 
 
-def _line(name: Markup, status: str, detail: str) -> tuple[Markup, Markup]:
-    return tag(f"span.fx-{TONES[status]}", status), join(name, tag("div.fx-faint", detail))
+def _tables(check: Check) -> Markup:
+    outputs = [(each, tag("code", shorten(each.name, 40))) for each in check.outputs]
+    sites = [(each, link(shorten(each.id, 40), ("select_site", each.id))) for each in check.sites]
+    return join(_table("Outputs", outputs), _table("Sites", sites))
+
+
+def _table(title: str, named: Sequence[tuple[OutputCheck | SiteCheck, Markup]]) -> Markup:
+    worst_first = sorted(named, key=lambda pair: list(TONES).index(pair[0].status))
+    rows = (
+        (
+            tag(f"span.fx-{TONES[each.status]}", each.status),
+            (name, tag("div.fx-faint", each.detail)),
+        )
+        for each, name in worst_first[:_MOST_ROWS]
+    )
+    rest = len(named) - _MOST_ROWS
+    return join(
+        bool(named) and section(title, table(rows), rest > 0 and note(f"And {rest:,} more."))
+    )
 
 
 def _timing(space: Workspace, site: Site | None) -> Markup | None:

@@ -33,7 +33,7 @@ class View {
     const theme = getComputedStyle(this.root).colorScheme === "dark" ? "dark" : "light";
     this.root.ariaBusy = "true";
     clearTimeout(this.#timer);
-    this.model.send({ do: command, request: `${this.#name}:${++this.#sent}`, theme });
+    this.#post({ do: command, request: `${this.#name}:${++this.#sent}`, theme });
   };
 
   close() {
@@ -41,6 +41,15 @@ class View {
     clearTimeout(this.#timer);
     this.camera?.observer.disconnect();
     this.list?.observer.disconnect();
+  }
+
+  #post(message) {
+    try {
+      this.model.send(message);
+    } catch {
+      // Sending throws once the kernel has restarted.
+      this.root.classList.add("fx-orphan");
+    }
   }
 
   #build(kind) {
@@ -146,7 +155,7 @@ class View {
   #askWhenQuiet() {
     clearTimeout(this.#timer);
     if (!this.model.get("_wanting")) return;
-    this.#timer = setTimeout(() => this.model.send({ do: ["painted"] }), QUIET_MILLISECONDS);
+    this.#timer = setTimeout(() => this.#post({ do: ["painted"] }), QUIET_MILLISECONDS);
   }
 
   #listen() {
