@@ -21,6 +21,7 @@ WHOLE = spell("x * Sigmoid(1.702 * x)").SerializeToString()
         ("m.onnxtxt", b"g (float x) => (float y) { y = }", "not valid ONNX text"),
         ("m.onnxtxt", "g () => () {}".encode("utf-16"), "not UTF-8"),
         ("m.onnxtxt", b"g () => () {" + b" y = If(c) <g = a () => () {" * 5000, "levels deep"),
+        ("m.onnx", WHOLE.replace(b"Mul", b"M\x80l"), "not UTF-8"),
         ("m.onnx", WHOLE.replace(b"t0", b"\xff\xfe"), "not UTF-8"),
     ],
 )

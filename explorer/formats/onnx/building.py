@@ -88,8 +88,9 @@ class _Builder:
                     raise self._fault(f"the tensor `{value.name}` is defined twice.")
             nodes.append(node)
         # Protobuf hands over a string that is not UTF-8 as bytes.
-        if bytes in {*map(type, values), *(type(node.id) for node in nodes)}:
-            raise self._fault("a node or tensor has a name that is not UTF-8.")
+        names = (*values, *(name for node in nodes for name in (node.id, node.op, node.domain)))
+        if bytes in map(type, names):
+            raise self._fault("a node, op or tensor has a name that is not UTF-8.")
 
     def _link(self, graph: OnnxGraph) -> bool:
         """Returns whether the nodes are in topological order."""
