@@ -53,13 +53,15 @@ def explore(
     source: object, *, target: str | None = None, activations: Iterable[str] | None = None
 ) -> Explorer:
     """The widget, for a session or for anything that `load` takes."""
+    from explorer.progress import shown
     from explorer.widgets import Explorer
 
-    if not isinstance(source, Session):
-        source = load(source, target=target, activations=activations)
-    elif target:
-        source.target = target
-    return Explorer(source)
+    with shown():
+        if not isinstance(source, Session):
+            source = load(source, target=target, activations=activations)
+        elif target:
+            source.target = target
+        return Explorer(source)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,8 +10,9 @@ from typing import Literal
 from explorer.display import html_text, printable, text_table
 from explorer.graph import Node, shape_text
 from explorer.loading import load
-from explorer.numerics import Check, Inputs, Progress, check_models
+from explorer.numerics import Check, Inputs, check_models
 from explorer.numerics.pairing import pair_sites
+from explorer.progress import Progress, shown
 from explorer.recognise.sites import Site
 from explorer.session import Session
 
@@ -127,7 +128,8 @@ def compare(
         and (alike := new.model.named_like(old.model)) is not new.model
     ):
         new = load(alike)
-    check = check_models(old.model, new.model, inputs, seed, progress)
+    with shown(progress):
+        check = check_models(old.model, new.model, inputs, seed, progress)
     counterparts = _counterparts(old, new, check)
     fates = {site: _fate(site, counterpart) for site, counterpart in counterparts.items()}
     for site in _absorbed([site for site, fate in fates.items() if fate == "gone"], old, new):

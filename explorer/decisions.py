@@ -64,6 +64,11 @@ class History:
     def can_redo(self) -> bool:
         return bool(self._redo)
 
+    def upcoming(self, *, backwards: bool) -> tuple[Decision, ...]:
+        """What `undo` or `redo` would put in force."""
+        steps = self._undo if backwards else self._redo
+        return steps[-1] if steps else ()
+
     def record(self, decisions: Iterable[Decision]) -> tuple[Decision, ...]:
         """Each of these three methods returns the decisions that changed something."""
         step = tuple(new for new in decisions if new != self._held(new.site))

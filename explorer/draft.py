@@ -13,17 +13,27 @@ from explorer.recognise.sites import Action, Site
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """The original, its sites and the decisions so far. A new decision makes a new draft."""
+    """The original, its sites and the decisions so far. A new decision makes a new draft.
+
+    `like` is the patch of a similar draft, which spares most of the work on this one's.
+    """
 
     model: Model
     sites: Sequence[Site]
     decisions: Mapping[str, Action]
     edits: Mapping[str, Edit]
     target: str
+    like: Patch | None = None
 
     @cached_property
     def patch(self) -> Patch:
-        return Patch(self.edits.values())
+        return Patch(self.edits.values(), self.like)
+
+    @property
+    def nearest_patch(self) -> Patch | None:
+        """Its own if that has been worked out. It is for the next draft to be `like`."""
+        known: Patch | None = vars(self).get("patch", self.like)
+        return known
 
     @cached_property
     def result(self) -> Model:

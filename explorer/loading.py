@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
-from explorer.collecting import collector_paused
+from explorer.collecting import Ledger, collector_paused
 from explorer.errors import unknown
 from explorer.formats import open_model
 from explorer.formats.scanning import sites_of
+from explorer.progress import shown
 from explorer.recognise.activations import ACTIVATIONS
 from explorer.session import Session
+
+_OPENED = Ledger()
 
 
 def load(
@@ -22,6 +25,8 @@ def load(
     for name in names:
         if name not in ACTIVATIONS:
             raise unknown("activation", name, ACTIVATIONS)
-    with collector_paused():
+    _OPENED.collect_if_due()
+    with shown(), collector_paused(lasting=True):
         model = open_model(source)
+        _OPENED.enter(model, model.bytes_held())
         return Session(model, sites_of(model, [ACTIVATIONS[name] for name in names]), target)

@@ -13,6 +13,7 @@ from explorer.errors import ExplorerError, unknown
 from explorer.formats.base import Model
 from explorer.graph import Formula
 from explorer.patch import Edit, Patch
+from explorer.progress import tracked
 from explorer.recognise.activations import ACTIVATIONS
 from explorer.recognise.curve import Curve
 from explorer.recognise.sites import Action, Site
@@ -81,16 +82,21 @@ def saves_work(site: Site, patch: Patch) -> bool:
     return lost > sum(bool(node.inputs) for node in edit.nodes) or lost == len(site.members)
 
 
-def without_wasted(proposed: Mapping[Site, Edit], decided: Mapping[str, Edit]) -> dict[Site, Edit]:
-    """Those that save work when taken together: two sites may free a sigmoid that they share."""
-    kept = dict(proposed)
+def with_useful(patch: Patch, proposed: Mapping[Site, Edit]) -> Patch:
+    """Plus the edits that save work together: two sites may free a sigmoid that they share."""
+    kept, result = dict(proposed), patch
     while True:
-        patch = Patch([*decided.values(), *kept.values()])
-        wasted = [site for site in kept if not saves_work(site, patch)]
+        result = Patch([*patch.given.values(), *kept.values()], like=result)
+        wasted = [s for s in tracked(kept, "Weighing the gains") if not saves_work(s, result)]
         if not wasted:
-            return kept
+            return result
         for site in wasted:
             del kept[site]
+
+
+def without_wasted(proposed: Mapping[Site, Edit], decided: Mapping[str, Edit]) -> dict[Site, Edit]:
+    given = with_useful(Patch(decided.values()), proposed).given
+    return {site: edit for site, edit in proposed.items() if site.root in given}
 
 
 def costs(site: Site, edit: Edit, whole: Callable[[], Patch], substituted: bool) -> list[str]:

@@ -6,12 +6,13 @@ any state changes, or while it fills a cache with whole entries.
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from itertools import chain, islice
-from time import monotonic
+from threading import Event, Thread, current_thread, main_thread
 from typing import TypeAlias, TypeVar
 
 from explorer.display import html_text, printable
@@ -21,7 +22,7 @@ T = TypeVar("T")
 Progress: TypeAlias = Callable[[str, float], None]
 
 SECONDS_BETWEEN_UPDATES = 0.1
-_QUIET_SECONDS = 0.5
+QUIET_SECONDS = 0.5
 _STRIDE = 256
 _WATCHER: ContextVar[Progress | None] = ContextVar("watcher", default=None)
 
@@ -58,6 +59,22 @@ def watched(watcher: Progress) -> Iterator[None]:
 
 
 @contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl+C and the kernel's interrupt until a short change of state is whole."""
+    if current_thread() is not main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    caught = []
+    usual = signal.signal(signal.SIGINT, lambda *_: caught.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if caught:
+            signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
 def shown(own: Progress | None = None) -> Iterator[None]:
     """Draws a bar once the work takes long, unless it is watched or has its `own` display."""
     with ExitStack() as cleanup:
@@ -67,21 +84,34 @@ def shown(own: Progress | None = None) -> Iterator[None]:
 
 
 class _Bar:
+    """Drawn by a thread of its own, so that it also appears during one long call to a library."""
+
     def __init__(self, cleanup: ExitStack) -> None:
         self._cleanup = cleanup
-        self._due = monotonic() + _QUIET_SECONDS
-        self._draw: Progress | None = None
+        self._latest: tuple[str, float] | None = None
+        self._ended = Event()
 
     def __call__(self, stage: str, fraction: float) -> None:
-        if monotonic() >= self._due:
-            if self._draw is None:
-                bar = _in_cell() if in_notebook() else _on_terminal()
-                self._draw = self._cleanup.enter_context(bar)
-            self._draw(stage, fraction)
-            self._due = monotonic() + SECONDS_BETWEEN_UPDATES
+        is_first, self._latest = self._latest is None, (stage, fraction)
+        if is_first:
+            # The context tells the kernel which cell the output belongs to.
+            drawer = Thread(target=copy_context().run, args=(self._draw,), daemon=True)
+            with uninterrupted():
+                drawer.start()
+                self._cleanup.callback(drawer.join)
+                self._cleanup.callback(self._ended.set)
+
+    def _draw(self) -> None:
+        if self._ended.wait(QUIET_SECONDS):
+            return
+        with _in_cell() if _in_notebook() else _on_terminal() as draw:
+            while self._latest:
+                draw(*self._latest)
+                if self._ended.wait(SECONDS_BETWEEN_UPDATES):
+                    return
 
 
-def in_notebook() -> bool:
+def _in_notebook() -> bool:
     shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
     return hasattr(shell, "kernel")
 

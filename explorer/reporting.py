@@ -14,7 +14,8 @@ from explorer.drawing import site_svg
 from explorer.drawing.plots import sweep_svg
 from explorer.errors import ExplorerError
 from explorer.formats.files import FilePath, full_path, protect_sources, write_atomically
-from explorer.numerics import Inputs, Progress
+from explorer.numerics import Inputs
+from explorer.progress import Progress, report, shown
 from explorer.recognise.sites import Site
 from explorer.session import Session
 
@@ -39,7 +40,9 @@ def write_report(
     if destination.suffix.lower() not in (".html", ".htm"):
         raise ExplorerError(f"{destination}: a report's name ends in .html.")
     protect_sources(destination, [session.model.path])
-    write_atomically(destination, _Report(session, backend, inputs, progress).page().encode())
+    with shown(progress):
+        page = _Report(session, backend, inputs, progress).page()
+    write_atomically(destination, page.encode())
     return destination
 
 
@@ -48,7 +51,7 @@ class _Report:
         self, session: Session, backend: str | None, inputs: Inputs, progress: Progress | None
     ) -> None:
         self.session = session
-        self.progress = progress or (lambda stage, fraction: None)
+        self.progress = progress or report
         original = Draft(session.model, session.sites, {}, {}, session.target)
         self.diagnoses = diagnose(original, backend, None)
         self.check = session.check(inputs, progress=progress)

@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
-import warnings
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from explorer.collecting import collector_paused
-from explorer.decisions import Decision, History, Outcome
+from explorer.decisions import Decision, Outcome
 from explorer.display import html_text, printable
 from explorer.draft import Draft
-from explorer.errors import ExplorerError, ExplorerWarning, unknown
+from explorer.errors import ExplorerError, unknown, warn
 from explorer.formats.base import Model
 from explorer.formats.files import FilePath, full_path, protect_sources
 from explorer.listing import Sites
 from explorer.patch import Edit
-from explorer.planning import costs, plan, without_wasted
+from explorer.planning import with_useful
+from explorer.progress import Progress, shown, tracked
 from explorer.recognise.activations import QUICK_GELU_ALPHA
 from explorer.recognise.sites import Action, Site
 from explorer.replay import python_lines, read_decisions, write_decisions
+from explorer.state import PLANNING, State
 
 if TYPE_CHECKING:
     from explorer.backends import Diagnoses
     from explorer.backends.partitions import Partitions
     from explorer.backends.reproducer import Reproducer
     from explorer.backends.timing import Timing
-    from explorer.numerics import Check, Inputs, Progress, Sweep
+    from explorer.numerics import Check, Inputs, Sweep
 
 SiteRef = Site | str
 SiteRefs = SiteRef | Iterable[SiteRef]
+
+_NO_GAIN = "no work would be saved, since its intermediates are needed anyway"
 
 
 class Session:
@@ -43,53 +46,46 @@ class Session:
     def __init__(self, model: Model, sites: Sequence[Site], target: str | None = None) -> None:
         self.model = model
         self.sites = Sites(sites)
-        self._target = self._known_target(target or model.targets[0])
-        self._sites_by_id = {site.id: site for site in self.sites}
-        self._history = History()
-        self._plans: dict[tuple[Decision, str], Edit | None] = {}
-        self._edits: dict[str, Edit] = {}
-        self._observers: list[Callable[[], None]] = []
+        self.state = State(model, self.sites, self._known_target(target or model.targets[0]))
 
     def site(self, site: SiteRef) -> Site:
-        site_id = site.id if isinstance(site, Site) else site
-        if not isinstance(site_id, str) or site_id not in self._sites_by_id:
-            raise ExplorerError(f"{self.model.name} has no site {site_id!r}.")
-        return self._sites_by_id[site_id]
+        return self.state.site(site.id if isinstance(site, Site) else site)
 
     @property
     def target(self) -> str:
         """Whose fused ops are emitted. Changing it carries the decisions over."""
-        return self._target
+        return self.state.target
 
     @target.setter
     def target(self, target: str) -> None:
-        self._known_target(target)
-        planned = {each.site: self._plan(each, target) for each in self.decisions}
-        self._target = target
-        self._edits = {site_id: edit for site_id, edit in planned.items() if edit}
-        self._publish(())
+        self.state.retarget(self._known_target(target))
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
-        return tuple(self._history.current.values())
+        return self.state.decisions
 
     @property
     def can_undo(self) -> bool:
-        return self._history.can_undo
+        return self.state.history.can_undo
 
     @property
     def can_redo(self) -> bool:
-        return self._history.can_redo
+        return self.state.history.can_redo
 
-    @cached_property
+    @property
     def draft(self) -> Draft:
-        actions = {each.site: each.action for each in self.decisions if each.action}
-        return Draft(self.model, self.sites, actions, dict(self._edits), self._target)
+        return self.state.draft
+
+    def snapshot(self) -> Session:
+        """For another thread to read: it keeps this moment's draft whatever is decided next."""
+        frozen = copy.copy(self)
+        frozen.state = self.state.snapshot()
+        return frozen
 
     def observe(self, callback: Callable[[], None]) -> Callable[[], None]:
         """Call `callback` after every change. Returns the function that stops this."""
-        self._observers.append(callback)
-        return lambda: self._observers.remove(callback)
+        self.state.observers.append(callback)
+        return lambda: self.state.observers.remove(callback)
 
     def apply(self, sites: SiteRefs) -> Outcome:
         """Fuse. Naming an approximate site is the explicit request that it needs."""
@@ -104,11 +100,12 @@ class Session:
 
     def lower(self, sites: SiteRefs) -> Outcome:
         """Split a fused op into standard ops. A site that this session fused gets its own back."""
-        decisions = [
-            Decision(site.id, "rejected" if site.decision == "applied" else "lowered")
-            for site in self._resolve(sites)
-        ]
-        return self.decide(decisions, "lowered")
+        with self.state.changing():
+            decisions = [
+                Decision(site.id, "rejected" if site.decision == "applied" else "lowered")
+                for site in self._resolve(sites)
+            ]
+            return self.decide(decisions, "lowered")
 
     def reset(self, sites: SiteRefs) -> Outcome:
         """Make undecided again."""
@@ -124,72 +121,61 @@ class Session:
         decisions = [Decision(site.id, "substituted", activation, alpha) for site in chosen]
         return self.decide(decisions, "substituted")
 
-    @collector_paused()
     def apply_all(self) -> Outcome:
         """Fuse each undecided site that is the function and gains by it; report the others."""
-        candidates = [site for site in self.sites if site.verdict != "fused"]
-        proposed, skipped = self._propose(candidates, "applied")
-        useful = without_wasted(proposed, self._edits)
-        for site in proposed.keys() - useful.keys():
-            skipped[site.id] = "no work would be saved, since its intermediates are needed anyway"
-        return self.decide([Decision(site.id, "applied") for site in useful], "applied", skipped)
+        with self.state.changing():
+            candidates = [site for site in self.sites if site.verdict != "fused"]
+            proposed, skipped = self._propose(candidates, "applied")
+            patch = with_useful(self.draft.patch, proposed)
+            decisions = [Decision(s.id, "applied") for s in proposed if s.root in patch.given]
+            skipped |= {site.id: _NO_GAIN for site in proposed if site.root not in patch.given}
+            return self._outcome("applied", decisions, skipped, self.state.take(decisions, patch))
 
-    @collector_paused()
     def repair_all(self, backend: str | None = None) -> Outcome:
         """Repair each undecided site that the backend is predicted to miss for its spelling."""
-        candidates = [site for site in self.sites if site.verdict not in ("fused", "lookalike")]
-        proposed, skipped = self._propose(candidates, "repaired")
-        predictions = self.diagnose(backend, observe=False)
-        decisions = []
-        for site in proposed:
-            prediction = predictions[site.id]
-            if prediction.repairable:
-                decisions.append(Decision(site.id, "repaired"))
-            elif not prediction.fuses:
-                codes = ", ".join(dict.fromkeys(reason.code for reason in prediction.reasons))
-                skipped[site.id] = f"no respelling can help ({codes})"
-        return self.decide(decisions, "repaired", skipped)
+        with self.state.changing():
+            candidates = [site for site in self.sites if site.verdict not in ("fused", "lookalike")]
+            proposed, skipped = self._propose(candidates, "repaired")
+            predictions = self.diagnose(backend, observe=False)
+            decisions = []
+            for site in proposed:
+                prediction = predictions[site.id]
+                if prediction.repairable:
+                    decisions.append(Decision(site.id, "repaired"))
+                elif not prediction.fuses:
+                    codes = ", ".join(dict.fromkeys(reason.code for reason in prediction.reasons))
+                    skipped[site.id] = f"no respelling can help ({codes})"
+            return self.decide(decisions, "repaired", skipped)
 
-    @collector_paused()
     def lower_all(self) -> Outcome:
         """Lower the model's fused ops, and take back the fusions of this session."""
-        fused = [site for site in self.sites if site.verdict == "fused"]
-        proposed, skipped = self._propose(fused, "lowered")
-        decisions = [Decision(site.id, "lowered") for site in proposed]
-        decisions += [Decision(s.id, "rejected") for s in self.sites if s.decision == "applied"]
-        return self.decide(decisions, "lowered", skipped)
+        with self.state.changing():
+            fused = [site for site in self.sites if site.verdict == "fused"]
+            proposed, skipped = self._propose(fused, "lowered")
+            decisions = [Decision(site.id, "lowered") for site in proposed]
+            decisions += [Decision(s.id, "rejected") for s in self.sites if s.decision == "applied"]
+            return self.decide(decisions, "lowered", skipped)
 
     def decide(
         self, decisions: Sequence[Decision], name: str, skipped: Mapping[str, str] | None = None
     ) -> Outcome:
         """Take all the decisions as one undoable step, or raise and take none."""
-        edits = [self._plan(decision, self._target) for decision in decisions]
-        self._publish(self._history.record(decisions))
-        sites = tuple(self.site(decision.site) for decision in decisions)
-        notes = [
-            note
-            for site, edit in zip(sites, edits, strict=True)
-            if edit and (site.reasons or site.decision == "substituted")
-            for note in costs(site, edit, lambda: self.draft.patch, site.decision == "substituted")
-        ]
-        for note in notes:
-            warnings.warn(printable(note), ExplorerWarning, stacklevel=4)
-        return Outcome(name, sites, skipped or {}, tuple(notes))
+        return self._outcome(name, decisions, skipped or {}, self.state.take(decisions))
 
     def undo(self) -> bool:
         """Take back the last step. False if there was none."""
-        return self._travel(self._history.undo, back=self._history.redo)
+        return self.state.travel(backwards=True)
 
     def redo(self) -> bool:
-        return self._travel(self._history.redo, back=self._history.undo)
+        return self.state.travel(backwards=False)
 
     def preview(self, site: SiteRef, action: Action | None = None) -> Edit:
         """The edit that an action would make: by default the site's own, or else the usual one."""
         site = self.site(site)
-        if action is None and site.id in self._edits:
-            return self._edits[site.id]
+        if action is None and site.id in self.state.edits:
+            return self.state.edits[site.id]
         action = action or ("lowered" if site.verdict == "fused" else "applied")
-        edit = self._plan(Decision(site.id, action), self._target)
+        edit = self.state.plan(Decision(site.id, action), self.state.target)
         if edit is None:
             raise ExplorerError(f"{site.id}: a site that is {action} does not change.")
         return edit
@@ -206,7 +192,8 @@ class Session:
         """Compare the decided model with the original, at each changed site and at the outputs."""
         from explorer.numerics import check
 
-        return check(self.draft, inputs, seed=seed, progress=progress)
+        with shown(progress):
+            return check(self.draft, inputs, seed=seed, progress=progress)
 
     def diagnose(
         self, backend: str | None = None, level: str | None = None, *, observe: bool = True
@@ -214,7 +201,8 @@ class Session:
         """Whether the backend fuses each site of the decided model, and if not, why not."""
         from explorer.backends import diagnose
 
-        return diagnose(self.draft, backend, level, observe=observe)
+        with shown():
+            return diagnose(self.draft, backend, level, observe=observe)
 
     def reproducer(
         self, site: SiteRef, backend: str | None = None, level: str | None = None
@@ -230,9 +218,10 @@ class Session:
         """Time one site before and after its edit or, with no site, the whole model."""
         from explorer.backends.timing import measure_model, measure_site
 
-        if site is None:
-            return measure_model(self.draft, inputs, progress)
-        return measure_site(self.draft, self.site(site), self.preview(site), inputs, progress)
+        with shown(progress):
+            if site is None:
+                return measure_model(self.draft, inputs, progress)
+            return measure_site(self.draft, self.site(site), self.preview(site), inputs, progress)
 
     def partitions(
         self,
@@ -245,7 +234,8 @@ class Session:
         """How an accelerator splits the decided model. `provider` may be a list of its ops."""
         from explorer.backends.partitions import partitions
 
-        return partitions(self.draft, provider, add=add, without=without, observe=observe)
+        with shown():
+            return partitions(self.draft, provider, add=add, without=without, observe=observe)
 
     def result(self) -> Any:
         """The decided model as its format's own object."""
@@ -254,7 +244,7 @@ class Session:
     def save(self, path: FilePath, *, overwrite: bool = False) -> Path:
         """Write the decided model. Only `overwrite` lets it replace the source."""
         destination = full_path(path)
-        with collector_paused():
+        with shown(), collector_paused():
             self.draft.result.save(destination, overwrite=overwrite)
         return destination
 
@@ -265,39 +255,42 @@ class Session:
             raise ExplorerError(f"{destination}: a decisions file's name ends in .json.")
         protect_sources(destination, [self.model.path])
         decided = [(self.site(each.site), each) for each in self.decisions]
-        write_decisions(destination, self._target, decided)
+        write_decisions(destination, self.state.target, decided)
         return destination
 
     def replay(self, path: FilePath) -> Outcome:
         """Take a file's decisions as one step. Sites that are gone or changed are reported."""
-        target, stored = read_decisions(full_path(path))
-        if target not in self.model.targets:
-            raise ExplorerError(f"{path} is for the target {target!r}, not for {self.model.name}.")
-        decisions, skipped = [], {}
-        for each in stored:
-            try:
-                if mismatch := each.mismatch(self._sites_by_id.get(each.decision.site)):
-                    raise ExplorerError(mismatch)
-                self._plan(each.decision, target)
-                decisions.append(each.decision)
-            except ExplorerError as refusal:
-                skipped[each.decision.site] = str(refusal)
-        self.target = target
-        outcome = self.decide(decisions, "replayed", skipped)
-        for site_id, cause in skipped.items():
-            warnings.warn(f"{printable(site_id)}: not replayed: {cause}", ExplorerWarning, 2)
-        return outcome
+        with self.state.changing():
+            target, stored = read_decisions(full_path(path))
+            if target not in self.model.targets:
+                raise ExplorerError(
+                    f"{path} is for the target {target!r}, not for {self.model.name}."
+                )
+            decisions, skipped = [], {}
+            for each in tracked(stored, PLANNING):
+                try:
+                    if mismatch := each.mismatch(self.state.sites_by_id.get(each.decision.site)):
+                        raise ExplorerError(mismatch)
+                    self.state.plan(each.decision, target)
+                    decisions.append(each.decision)
+                except ExplorerError as refusal:
+                    skipped[each.decision.site] = str(refusal)
+            self.target = target
+            outcome = self.decide(decisions, "replayed", skipped)
+            for site_id, cause in skipped.items():
+                warn(f"{printable(site_id)}: not replayed: {cause}")
+            return outcome
 
     def to_python(self) -> str:
         """The lines that bring a fresh `session` to this state."""
-        is_default = self._target == self.model.targets[0]
-        return python_lines(None if is_default else self._target, self.decisions)
+        is_default = self.state.target == self.model.targets[0]
+        return python_lines(None if is_default else self.state.target, self.decisions)
 
     def __repr__(self) -> str:
-        return f"<Session {self.model.name!r}, target {self._target}. {self.sites.summary}>"
+        return f"<Session {self.model.name!r}, target {self.state.target}. {self.sites.summary}>"
 
     def _repr_html_(self) -> str:
-        title = f"<b>{html_text(self.model.name)}</b>, target {self._target}"
+        title = f"<b>{html_text(self.model.name)}</b>, target {self.state.target}"
         return f"<p>{title}</p>{self.sites._repr_html_()}"
 
     def _known_target(self, target: str) -> str:
@@ -314,10 +307,10 @@ class Session:
         return self.decide(decisions, action or "reset")
 
     def _propose(
-        self, sites: Iterable[Site], action: Action
+        self, sites: Sequence[Site], action: Action
     ) -> tuple[dict[Site, Edit], dict[str, str]]:
         proposed, skipped = {}, {}
-        for site in sites:
+        for site in tracked(sites, PLANNING):
             if site.decision == action:
                 continue
             if site.decision:
@@ -333,33 +326,10 @@ class Session:
                     skipped[site.id] = str(refusal).removeprefix(f"{site.id}: ").rstrip(".")
         return proposed, skipped
 
-    def _plan(self, decision: Decision, target: str) -> Edit | None:
-        if (decision, target) not in self._plans:
-            site = self.site(decision.site)
-            self._plans[decision, target] = plan(self.model, site, decision, target)
-        return self._plans[decision, target]
-
-    def _travel(
-        self, move: Callable[[], Sequence[Decision]], back: Callable[[], Sequence[Decision]]
-    ) -> bool:
-        step = move()
-        try:
-            for decision in step:
-                self._plan(decision, self._target)
-        except BaseException:
-            # The step may date from another target, which this one cannot follow.
-            back()
-            raise
-        self._publish(step)
-        return bool(step)
-
-    def _publish(self, changed: Iterable[Decision]) -> None:
-        for decision in changed:
-            self._sites_by_id[decision.site].decision = decision.action
-            if edit := self._plan(decision, self._target):
-                self._edits[decision.site] = edit
-            else:
-                self._edits.pop(decision.site, None)
-        self.__dict__.pop("draft", None)
-        for observer in tuple(self._observers):
-            observer()
+    def _outcome(
+        self, name: str, decisions: Sequence[Decision], skipped: Mapping[str, str], notes: list[str]
+    ) -> Outcome:
+        for note in notes:
+            warn(printable(note))
+        sites = tuple(self.site(decision.site) for decision in decisions)
+        return Outcome(name, sites, skipped, tuple(notes))

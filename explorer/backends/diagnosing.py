@@ -15,6 +15,7 @@ from explorer.draft import Draft
 from explorer.errors import CannotRunError, ExplorerError, unknown
 from explorer.formats.base import Model
 from explorer.planning import plan
+from explorer.progress import report, tracked
 from explorer.recognise.sites import Site
 
 BACKENDS = {
@@ -65,13 +66,14 @@ def diagnose(
     observed: Mapping[str, Finding] | None = None
     not_observed = None
     if observe:
+        report(f"Running {chosen.name}", 0.5)
         try:
             observed = chosen.observe(subject, level)
         except CannotRunError as cause:
             not_observed = str(cause)
 
     diagnoses = {}
-    for site in draft.sites:
+    for site in tracked(draft.sites, "Explaining"):
         prediction = predicted.get(site.id) or _plain_finding(draft, site)
         observation = None
         if observed is not None and not _is_lowered_compound(draft, site):
@@ -137,7 +139,7 @@ def _cured_by_repair(
 ) -> list[str]:
     """Repair them on trial, and predict again."""
     edits = {}
-    for site in missed:
+    for site in tracked(missed, "Trying repairs"):
         if draft.decisions.get(site.id) in (None, "rejected"):
             with suppress(ExplorerError):
                 if edit := plan(draft.model, site, Decision(site.id, "repaired"), draft.target):

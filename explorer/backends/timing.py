@@ -17,9 +17,10 @@ from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.base import Model, Runner, SiteKernels
 from explorer.graph import shape_text
 from explorer.numerics.inputs import Inputs
-from explorer.numerics.observing import Feed, Progress, no_progress
+from explorer.numerics.observing import Feed
 from explorer.numerics.tables import lines, page, table
 from explorer.patch import Edit, Patch
+from explorer.progress import Progress, no_progress, report
 from explorer.recognise.sites import Site
 
 _SECONDS = 2.0
@@ -116,14 +117,14 @@ def measure_model(draft: Draft, inputs: Inputs = None, progress: Progress | None
             f"No decision changes {draft.model.name}, so there is nothing to time. Apply a site "
             "first, or name one to measure."
         )
-    return _measure_whole(draft.model, draft.result, inputs, progress or no_progress)
+    return _measure_whole(draft.model, draft.result, inputs, progress or report)
 
 
 def measure_site(
     draft: Draft, site: Site, edit: Edit, inputs: Inputs = None, progress: Progress | None = None
 ) -> Timing:
     """The site alone, on its real activations, before and after `edit`."""
-    model, progress = draft.model, progress or no_progress
+    model, progress = draft.model, progress or report
     if site.match is None:
         timing = _measure_whole(model, model.patched(Patch([edit])), inputs, progress)
         note = f"A {site.root.op} needs its weights, so the whole model was timed."
@@ -135,7 +136,7 @@ def measure_site(
     own = partial(_seconds, kernels.before), partial(_seconds, kernels.after)
     first, second = kernels.timers or own
     before, after = _in_turns(partial(first, x), partial(second, x), progress)
-    patch = Patch([*draft.edits.values(), edit])
+    patch = draft.patch.plus([edit])
     if kept := [f"`{node.id}`" for node in site.members if patch.current(node) == (node,)]:
         notes.append(f"{', '.join(kept)} must stay for other readers, and is not timed after.")
     subject = f"{site.id} on {x.dtype}{shape_text(shape)}"

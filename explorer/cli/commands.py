@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from explorer.cli.console import BAD_INPUT, NOT_PASSED, Commands, progress_bar, tell
+from explorer import progress
+from explorer.cli.console import BAD_INPUT, NOT_PASSED, Commands, tell
 from explorer.cli.scan import Scan
 from explorer.display import printable
 from explorer.errors import ExplorerError
@@ -71,9 +72,9 @@ def scan(
 ) -> None:
     """List the sites of MODELS and, with a backend, whether it fuses each."""
     scans, errors = [], []
-    with progress_bar() as advance:
+    with progress.shown():
         for done, path in enumerate(models):
-            advance(path.name, done / len(models))
+            progress.report(path.name, done / len(models))
             try:
                 session = load(path)
                 diagnose = backend or level or predict or fail_on_miss
@@ -120,9 +121,7 @@ def fuse(
         decide = session.repair_all if repair else session.lower_all if lower else session.apply_all
         click.echo(printable(decide().summary))
     if checked or inputs:
-        with progress_bar() as advance:
-            result = session.check(inputs, progress=advance)
-        _conclude(result, as_json=False)
+        _conclude(session.check(inputs), as_json=False)
     click.echo(f"Saved {printable(session.save(output, overwrite=overwrite))}")
 
 
@@ -136,8 +135,8 @@ def check(a: Path, b: Path, inputs: Path | None, seed: int, as_json: bool) -> No
     """Check that B computes what A does, at each site and at the outputs."""
     from explorer.numerics import check_models
 
-    with progress_bar() as advance:
-        result = check_models(open_model(a), open_model(b), inputs, seed=seed, progress=advance)
+    with progress.shown():
+        result = check_models(open_model(a), open_model(b), inputs, seed=seed)
     _conclude(result, as_json)
 
 
@@ -165,8 +164,7 @@ def report(
     session = _decided(model, target, decisions)
     if not decisions:
         session.apply_all()
-    with progress_bar() as advance:
-        written = write_report(session, output, backend=backend, inputs=inputs, progress=advance)
+    written = write_report(session, output, backend=backend, inputs=inputs)
     click.echo(f"Saved {printable(written)}")
 
 

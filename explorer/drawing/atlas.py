@@ -58,18 +58,20 @@ class Atlas:
                 return graph.nodes[place - start]
         return None
 
-    def sites_at(self, node: Node) -> Iterator[Site]:
+    def sites_at(self, node: Node, within: tuple[Graph, ...] = ()) -> Iterator[Site]:
         """The site that the node ends, and those in its bodies or the function it calls."""
         site = self.site_of.get(node)
         if site and site.root is node:
             yield site
         for graph in inner_graphs(node):
-            yield from self.sites_in(graph)
+            # A function may call itself.
+            if graph not in within:
+                yield from self.sites_in(graph, within)
 
-    def sites_in(self, graph: Graph) -> list[Site]:
+    def sites_in(self, graph: Graph, within: tuple[Graph, ...] = ()) -> list[Site]:
         if graph not in self._sites_in:
-            self._sites_in[graph] = []  # A function may call itself.
-            found = (site for node in graph.nodes for site in self.sites_at(node))
+            inside = (*within, graph)
+            found = (site for node in graph.nodes for site in self.sites_at(node, inside))
             self._sites_in[graph] = list(dict.fromkeys(found))
         return self._sites_in[graph]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from explorer.drawing.labels import verdict_text
+from explorer.progress import tracked
 from explorer.recognise.sites import Site
 
 # A structure is odd if at most one in this many of a place's sites has it, or just one site.
@@ -48,7 +49,7 @@ def group_sites(sites: Sequence[Site]) -> tuple[list[Family], dict[Site, str]]:
     """The families in model order, and for each odd one out, how it differs."""
     members: dict[Hashable, list[Site]] = {}
     places = {site: re.sub(r"(?<![^._])\d+", "*", _module_name(site)) for site in sites}
-    for site in sites:
+    for site in tracked(sites, "Grouping the sites"):
         members.setdefault(_structure(site), []).append(site)
     families = [
         Family(tuple(same), _common_place(places[site] for site in same))

@@ -10,14 +10,16 @@ from math import ceil
 
 from explorer.drawing.atlas import Atlas
 from explorer.drawing.labels import kind_of
-from explorer.drawing.views import MOST_NODES, SMALL_MODEL, drawn_nodes
+from explorer.drawing.views import MOST_NODES, SMALL_MODEL
 from explorer.graph import Graph, Node, Value
+from explorer.progress import tracked
 from explorer.recognise.sites import Site
 
 _MOST_CHILDREN = 40
 _MOST_RUNS = 10
 _FIRST_ITEMS = 5
 _DEEPEST_MODULE = 24
+_STAGE = "Grouping the nodes"
 
 
 class Group:
@@ -57,11 +59,12 @@ def _nodes_of(item: Item) -> Sequence[Node]:
 class Outline:
     def __init__(self, atlas: Atlas, graph: Graph, fold_shapes: bool) -> None:
         self._atlas = atlas
-        nodes = list(drawn_nodes(atlas, graph, fold_shapes))
+        nodes = [n for n in tracked(graph.nodes, _STAGE) if not atlas.is_folded(n, fold_shapes)]
         if len(nodes) <= SMALL_MODEL:
             self.root = Group("", list(nodes))
         else:
-            self.root = Group("", self._by_module([(self._path(node), node) for node in nodes], 0))
+            entries = [(self._path(node), node) for node in tracked(nodes, "Reading the modules")]
+            self.root = Group("", self._by_module(entries, 0))
         self.groups: dict[str, Group] = {}
         self.parent: dict[Item, Group] = {}
         self._register(self.root, "g")
@@ -110,7 +113,7 @@ class Outline:
 
     def _by_module(self, entries: list[Entry], depth: int) -> list[Item]:
         children: list[Item] = []
-        for name, part in _calls(entries, depth):
+        for name, part in tracked(_calls(entries, depth), _STAGE):
             if len(part) == 1:
                 children.append(part[0][1])
                 continue
@@ -128,7 +131,7 @@ class Outline:
         """For each item, how many tensors a cut just before it would sever."""
         place = {node: at for at, item in enumerate(items) for node in _nodes_of(item)}
         steps = [0] * (len(items) + 1)
-        for node, at in place.items():
+        for node, at in tracked(place.items(), _STAGE):
             readers = (reader for value in node.outputs for reader in value.consumers)
             last = max((place.get(reader, at) for reader in readers), default=at)
             if last > at:
@@ -171,7 +174,7 @@ def _calls(entries: list[Entry], depth: int) -> list[tuple[str, list[Entry]]]:
     part_of: dict[Node | None, int] = {}
     latest: dict[str, int] = {}
     calls = 0
-    for name, entry in zip(names, entries, strict=True):
+    for name, entry in zip(names, tracked(entries, _STAGE), strict=True):
         at, earlier = latest.get(name), 0
         for value in entry[1].inputs:
             if (source := part_of.get(value.producer, at)) != at and source is not None:

@@ -15,6 +15,8 @@ from explorer.graph import Formula, Graph, Node, TensorType
 from explorer.patch import Edit, Patch
 from explorer.recognise.sites import Site
 
+_BYTES_PER_NODE = 3000
+
 
 @dataclass(frozen=True)
 class InputSpec:
@@ -85,6 +87,15 @@ class Model(ABC):
     def nodes(self) -> Mapping[str, Node]:
         """Every node of every scope, by id."""
         return {node.id: node for node in self.walk()}
+
+    @cached_property
+    def node_count(self) -> int:
+        return sum(1 for _ in self.walk())
+
+    def bytes_held(self) -> int:
+        """Roughly what it keeps in memory."""
+        content = self.path.stat().st_size if self.path and self.path.is_file() else 0
+        return content + _BYTES_PER_NODE * self.node_count
 
     def held_alpha(self, site: Site) -> float | None:
         """The alpha that the fused op would compute with: the site's own if it can hold that."""

@@ -7,8 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from explorer.errors import ExplorerError, file_errors
+from explorer.progress import report
 
 FilePath = str | os.PathLike[str]
+
+_COPIED_AT_ONCE = 2**20
 
 
 def full_path(path: FilePath) -> Path:
@@ -46,3 +49,13 @@ def write_atomically(destination: Path, content: bytes) -> None:
         staged = folder / destination.name
         staged.write_bytes(content)
         staged.replace(destination)
+
+
+def copy_file(source: Path, destination: Path) -> int:
+    """In parts, so that copying gigabytes can be watched and stopped. Returns the bytes copied."""
+    size = source.stat().st_size
+    with source.open("rb") as reader, destination.open("wb") as writer:
+        while part := reader.read(_COPIED_AT_ONCE):
+            report("Copying the weights", writer.tell() / max(size, reader.tell()))
+            writer.write(part)
+        return writer.tell()

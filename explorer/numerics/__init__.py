@@ -2,7 +2,6 @@
 
 from explorer.numerics.checking import check, check_models
 from explorer.numerics.inputs import Inputs, sample_inputs
-from explorer.numerics.observing import Progress
 from explorer.numerics.results import Check, OutputCheck, SiteCheck
 from explorer.numerics.sweeping import sweep
 from explorer.numerics.sweeps import Sweep
@@ -11,7 +10,6 @@ __all__ = [
     "Check",
     "Inputs",
     "OutputCheck",
-    "Progress",
     "SiteCheck",
     "Sweep",
     "check",

@@ -12,13 +12,14 @@ from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.base import Model, Runner
 from explorer.numerics.differences import compare_outputs, compare_tensors, interface_faults
 from explorer.numerics.inputs import Inputs
-from explorer.numerics.observing import Feed, Observation, Progress, no_progress, observe
+from explorer.numerics.observing import Feed, Observation, observe
 from explorer.numerics.results import Check, OutputCheck, SiteCheck
 from explorer.numerics.sensitivity import excused, nudged
 from explorer.numerics.site_checks import Subject, blank, judge_by_sweep
 from explorer.numerics.subjects import subjects_between
 from explorer.numerics.sweeping import sweep
 from explorer.numerics.tolerances import coarsest
+from explorer.progress import Progress, no_progress, report, tracked
 
 _NOT_RUN = Observation("", {}, {})
 
@@ -27,11 +28,11 @@ def check(
     draft: Draft, inputs: Inputs = None, *, seed: int = 0, progress: Progress | None = None
 ) -> Check:
     """The decided model against the original, at each changed site and at the outputs."""
-    progress = progress or no_progress
+    progress = progress or report
     feed = Feed(draft.model, inputs, seed)
     progress("Sweeping the sites", 0.0)
     subjects = []
-    for site in draft.sites:
+    for site in tracked(draft.sites, "Sweeping the sites"):
         # A site whose result nothing reads any more has gone with the edit that enclosed it.
         if (edit := draft.edits.get(site.id)) and site.root in draft.patch.edits:
             swept = sweep(draft.model, site, edit) if site.match else None
@@ -49,7 +50,7 @@ def check_models(
     progress: Progress | None = None,
 ) -> Check:
     """Any two models, such as an original and what another optimizer made of it."""
-    progress = progress or no_progress
+    progress = progress or report
     if before.format != after.format:
         raise ExplorerError(
             f"Cannot compare {before.name} ({before.format}) with {after.name} ({after.format}): "
@@ -156,7 +157,7 @@ class _Comparison:
 
     def _judge_sites(self) -> Iterator[SiteCheck]:
         all_right = True
-        for subject in self._subjects:
+        for subject in tracked(self._subjects, "Judging the sites"):
             old, new = self._old.sites.get(subject.old), self._new.sites.get(subject.new)
             if subject.sweep:
                 result = judge_by_sweep(subject, old, new, first_to_differ=all_right)

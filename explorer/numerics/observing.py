@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,16 +14,10 @@ from explorer.formats.base import Model, Runner
 from explorer.graph import shape_text
 from explorer.numerics.given import given_inputs, suspicions
 from explorer.numerics.inputs import Inputs, candidate_inputs, positive
+from explorer.progress import tracked
 from explorer.recognise.sites import Site
 
-# Called with what is being done and the share that is finished. It may raise to interrupt.
-Progress: TypeAlias = Callable[[str, float], None]
-
 _KEPT_ELEMENTS = 512
-
-
-def no_progress(step: str, done: float) -> None:
-    """For callers that show none."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +158,8 @@ def observe(
     probes_only = wanted.keys() - set(output_ids)
     outputs = {name: array for name, array in results.items() if name not in probes_only}
     reached = [site for site in sites if site.output in results and results[site.output].size]
-    return Observation(runner.engine, outputs, {site: _reduce(site, results) for site in reached})
+    kept = {site: _reduce(site, results) for site in tracked(reached, "Sampling the activations")}
+    return Observation(runner.engine, outputs, kept)
 
 
 def _reduce(site: Probes, results: Mapping[str, Array]) -> Activations:

@@ -46,17 +46,7 @@ class Curve:
     def of(cls, formula: Formula) -> Curve:
         """For a formula that reads a single tensor."""
         places = {Step(INPUT): 0}
-
-        def place(operand: Operand) -> int:
-            if isinstance(operand, Value):
-                return 0
-            if isinstance(operand, Formula):
-                step = Step(operand.op, tuple(map(place, operand.args)), dtype=operand.dtype)
-            else:
-                step = Step(NUMBER, number=operand)
-            return places.setdefault(step, len(places))
-
-        place(formula)
+        _place(formula, places)
         return cls(tuple(places))
 
     def __call__(self, x: Array) -> Array:
@@ -119,6 +109,15 @@ class Curve:
             # Shared steps are written out at each use, which could double the text every step.
             texts.append((text, rank) if len(text) <= _LONGEST_TEXT else (f"{op}(…)", 3))
         return texts[-1][0]
+
+
+def _place(operand: Operand, places: dict[Step, int]) -> int:
+    if isinstance(operand, Value):
+        return 0
+    if isinstance(operand, Formula):
+        args = tuple([_place(arg, places) for arg in operand.args])
+        return places.setdefault(Step(operand.op, args, 0.0, operand.dtype), len(places))
+    return places.setdefault(Step(NUMBER, (), operand), len(places))
 
 
 def _enclosed(part: tuple[str, int], least_rank: int) -> str:

@@ -21,6 +21,10 @@ class _Factor(NamedTuple):
     side: int
 
 
+# The factors, and the nodes that were taken apart to get them.
+_Flattened = tuple[list[_Factor], list[Node]]
+
+
 @dataclass(frozen=True, slots=True)
 class Grouping:
     """The root's result is `formula`, a function of x, times and over other tensors."""
@@ -71,31 +75,30 @@ class Products:
                 divisors = tuple(value for value, power in tensors if power < 0)
                 yield Grouping(x, _product(inner), multipliers, divisors, tuple(dissolved))
 
-    def _flatten(self, product: Formula, x: Value | None) -> tuple[list[_Factor], list[Node]]:
+    def _flatten(self, product: Formula, x: Value | None) -> _Flattened:
         """With an x, it stops there, and leaves whole what has nothing to do with it."""
-
-        def expand(factor: _Factor, depth: int) -> tuple[list[_Factor], list[Node]]:
-            value = factor.operand
-            if not isinstance(value, Value) or depth > _DEEPEST or self._is_site(value):
-                return [factor], []
-            formula = self._regions.formulas.get(value)
-            if not formula or formula.op not in _POWERS or self._is_itself(value, x):
-                return [factor], []
-            powers = zip(formula.args, _POWERS[formula.op], strict=True)
-            parts = [_Factor(arg, power * factor.power, factor.side) for arg, power in powers]
-            parts += [_Factor(-1.0, 1, factor.side)] if formula.op == "neg" else []
-            factors, nodes = expand_all(parts, depth + 1)
-            if x and not any(self._depends_on(each.operand, x) for each in factors):
-                return [factor], []
-            return factors, [*nodes, *filter(None, [value.producer])]
-
-        def expand_all(parts: list[_Factor], depth: int) -> tuple[list[_Factor], list[Node]]:
-            expanded = [expand(part, depth) for part in parts]
-            factors = [factor for some, _ in expanded for factor in some]
-            return factors, [node for _, nodes in expanded for node in nodes]
-
         sides = enumerate(zip(product.args, _POWERS[product.op], strict=True))
-        return expand_all([_Factor(arg, power, side) for side, (arg, power) in sides], 1)
+        return self._expand_all([_Factor(arg, power, side) for side, (arg, power) in sides], x, 1)
+
+    def _expand_all(self, parts: list[_Factor], x: Value | None, depth: int) -> _Flattened:
+        expanded = [self._expand(part, x, depth) for part in parts]
+        factors = [factor for some, _ in expanded for factor in some]
+        return factors, [node for _, nodes in expanded for node in nodes]
+
+    def _expand(self, factor: _Factor, x: Value | None, depth: int) -> _Flattened:
+        value = factor.operand
+        if not isinstance(value, Value) or depth > _DEEPEST or self._is_site(value):
+            return [factor], []
+        formula = self._regions.formulas.get(value)
+        if not formula or formula.op not in _POWERS or self._is_itself(value, x):
+            return [factor], []
+        powers = zip(formula.args, _POWERS[formula.op], strict=True)
+        parts = [_Factor(arg, power * factor.power, factor.side) for arg, power in powers]
+        parts += [_Factor(-1.0, 1, factor.side)] if formula.op == "neg" else []
+        factors, nodes = self._expand_all(parts, x, depth + 1)
+        if x and not any(self._depends_on(each.operand, x) for each in factors):
+            return [factor], []
+        return factors, [*nodes, *filter(None, [value.producer])]
 
     def _is_itself(self, operand: Operand, x: Value | None) -> bool:
         return isinstance(operand, Value) and self._regions.twins.leader(operand) is x

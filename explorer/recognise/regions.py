@@ -39,6 +39,7 @@ class Regions:
         self.numbers = Numbers(self._computed_constants)
         self.twins = Twins()
         self._parents: dict[Value, Value] = {}
+        self._curves: dict[tuple[Step, ...], Curve] = {}
 
     def add(self, node: Node) -> list[Value]:
         """Take in the next node. Returns the tensors that it combines, if it is elementwise."""
@@ -124,22 +125,24 @@ class Regions:
     def curve(self, formula: Formula, region: Region) -> Curve:
         """For a region whose constants are `folded`."""
         steps = {Step(INPUT): 0}
-        places = dict.fromkeys(region.inputs, 0)
+        self._place(formula, dict.fromkeys(region.inputs, 0), steps)
+        key = tuple(steps)
+        # One object for all sites of a structure: it is less to keep, and compares at once.
+        return self._curves.get(key) or self._curves.setdefault(key, Curve(key))
 
-        def place(operand: Operand) -> int:
-            if isinstance(operand, Formula):
-                step = Step(operand.op, tuple(map(place, operand.args)), dtype=operand.dtype)
-            elif not isinstance(operand, Value):
-                step = Step(NUMBER, number=operand)
-            else:
-                if operand not in places:
-                    number = None if operand in self.formulas else self.numbers.of(operand)
-                    places[operand] = place(number.value if number else self.formulas[operand])
-                return places[operand]
-            return steps.setdefault(step, len(steps))
-
-        place(formula)
-        return Curve(tuple(steps))
+    def _place(self, operand: Operand, places: dict[Value, int], steps: dict[Step, int]) -> int:
+        if isinstance(operand, Formula):
+            args = tuple([self._place(arg, places, steps) for arg in operand.args])
+            step = Step(operand.op, args, 0.0, operand.dtype)
+        elif not isinstance(operand, Value):
+            step = Step(NUMBER, (), operand)
+        else:
+            if operand not in places:
+                number = None if operand in self.formulas else self.numbers.of(operand)
+                inner = number.value if number else self.formulas[operand]
+                places[operand] = self._place(inner, places, steps)
+            return places[operand]
+        return steps.setdefault(step, len(steps))
 
 
 def values_in(formula: Formula) -> Iterator[Value]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from explorer.dtypes import FLOATS
 from explorer.graph import Formula, Node, Value
+from explorer.progress import tracked
 from explorer.recognise.activations import ACTIVATIONS, Activation
 from explorer.recognise.curve import Curve
 from explorer.recognise.fitting import fit
@@ -22,11 +23,13 @@ _PLAIN_OPS = PASS_THROUGH.union(
     ("add", "sub", "mul", "div", "neg", "reciprocal", "sqrt", "sin", "cos"),
     ("equal", "where", "fill"),
 )
+# Nor does one end in these, since each grows without bound.
+_BOUNDED_OPS = frozenset({"sigmoid", "tanh", "erf", "hard_sigmoid"})
 
 
 def find_sites(nodes: Iterable[Node], activations: Iterable[Activation]) -> list[Site]:
     """`nodes` are all of a model's, in the order of `walk`. Look-alikes come last."""
-    return _Search(tuple(activations)).run(nodes)
+    return _Search(tuple(activations)).run(list(nodes))
 
 
 class _Search:
@@ -39,8 +42,8 @@ class _Search:
         self.gates: set[Value] = set()
         self.products = Products(self.regions, self.gates.__contains__, self.sites.__contains__)
 
-    def run(self, nodes: Iterable[Node]) -> list[Site]:
-        for node in nodes:
+    def run(self, nodes: Collection[Node]) -> list[Site]:
+        for node in tracked(nodes, "Finding the sites"):
             variables = self.regions.add(node)
             if (variables or self.custom_ops) and (site := self._already_fused(node)):
                 self.sites[site.output] = site
@@ -50,8 +53,10 @@ class _Search:
                 elif self.regions.formulas[node.outputs[0]].op in ("mul", "div"):
                     self.unmatched[node.outputs[0]] = node
         taken = {node for site in self.sites.values() for node in site.members}
-        suspects = (node for node in self.unmatched.values() if node not in taken)
-        others = (lookalike(node, self.regions) for node in suspects)
+        suspects = [node for node in self.unmatched.values() if node not in taken]
+        others = (
+            lookalike(node, self.regions) for node in tracked(suspects, "Finding look-alikes")
+        )
         return [*self.sites.values(), *filter(None, others)]
 
     def _already_fused(self, node: Node) -> Site | None:
@@ -77,7 +82,8 @@ class _Search:
         gated = any(value in self.gates for value in variables) or self._bends(formula)
         if gated or self.custom_ops:
             self.gates.add(result)
-        return result in self.gates and formula.op not in PASS_THROUGH
+        is_bounded = formula.op in _BOUNDED_OPS and not self.custom_ops
+        return result in self.gates and formula.op not in PASS_THROUGH and not is_bounded
 
     def _bends(self, formula: Formula) -> bool:
         if formula.op == "pow":

@@ -59,10 +59,11 @@ def judge(finding: Finding, regions: Regions) -> Site:
 
 
 def in_model_order(nodes: set[Node]) -> tuple[Node, ...]:
-    def position(node: Node) -> tuple[int, ...]:
-        return (*(position(node.graph.owner) if node.graph.owner else ()), node.index)
+    return tuple(sorted(nodes, key=_position))
 
-    return tuple(sorted(nodes, key=position))
+
+def _position(node: Node) -> tuple[int, ...]:
+    return (*_position(node.graph.owner), node.index) if node.graph.owner else (node.index,)
 
 
 def _members(finding: Finding, regions: Regions) -> tuple[Node, ...]:

@@ -76,11 +76,11 @@ def _ask_with_text(space: Workspace, title: str, name: str, what: Command, text:
 
 @command
 def ask_reproducer(space: Workspace, site: str) -> None:
-    session, asked = space.snapshot(), backend.chosen(space)
+    session, asked = space.session.snapshot(), backend.chosen(space)
     name, what = f".reproducer{_suffix(space)}", ("reproducer", site)
     space.run(
         "Making the reproducer",
-        lambda _: session.reproducer(site, *asked).text,
+        lambda: session.reproducer(site, *asked).text,
         lambda text: _ask_with_text(space, "Reproducer", name, what, text),
     )
 
@@ -109,7 +109,7 @@ def save(space: Workspace, what: list[str], confirmed: bool, name: str) -> None:
         then = ("save", what, True, str(path))
         space.dialog = dialog("Replace it?", warning, verb="Replace", command=then, safe=True)
         return
-    session, asked = space.snapshot(), backend.chosen(space)
+    session, asked = space.session.snapshot(), backend.chosen(space)
     writers: dict[str, Callable[[], object]] = {
         "model": lambda: session.save(path, overwrite=is_source),
         "decisions": lambda: session.save_decisions(path),
@@ -126,4 +126,4 @@ def save(space: Workspace, what: list[str], confirmed: bool, name: str) -> None:
             space.dialog = ""
         space.conclude(Message(f"Saved `{path}`.", space.job.warnings, "good"), session.draft)
 
-    space.run("Saving", lambda _: writers[what[0]](), done, can_stop=False)
+    space.run("Saving", writers[what[0]], done, has_effects=True)

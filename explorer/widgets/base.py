@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,6 +19,7 @@ from explorer.drawing.markup import tag
 from explorer.drawing.picture import Picture
 from explorer.errors import ExplorerError
 from explorer.graph import Node
+from explorer.progress import shown
 from explorer.recognise.sites import Reason, Site
 from explorer.session import Session
 from explorer.widgets import asking, commands, frontend, parts  # noqa: F401 (asking adds commands)
@@ -29,6 +30,7 @@ Highlightable = Site | Reason | Node | str
 
 # Sent at once, the saved picture would flash up, and JupyterLab would load MathJax for it first.
 _HEAD_START_SECONDS = 0.08
+_QUICK_OVERVIEW_NODES = 3000
 _SELECTION = ("selected_site", "selected_node")
 
 
@@ -58,7 +60,7 @@ class Piece(anywidget.AnyWidget):
     def __init__(self, session: Session, **kwargs: Any) -> None:
         self._request = ""
         selection = {name: kwargs.pop(name) for name in _SELECTION if name in kwargs}
-        with collector_paused(), (space := workspace_of(session)).locked():
+        with shown(), collector_paused(lasting=True), (space := workspace_of(session)).locked():
             self._space = space
             # All of the first view goes with the message that opens the widget.
             first = self._state() | {
@@ -113,14 +115,15 @@ class Piece(anywidget.AnyWidget):
 
     def search(self, query: str) -> list[str]:
         """Highlight the nodes with this name, op type, shape or constant, and return their ids."""
-        nodes = commands.find(self._space, query)
+        with shown():
+            nodes = commands.find(self._space, query)
         with self._space.changing():
             self._space.show_hits(query, nodes)
             return list(self.highlighted)
 
     def overview(self) -> None:
         """Show the whole model, by module."""
-        with self._space.changing():
+        with shown(), self._space.changing():
             self._space.navigator.overview(self.session.model.graphs[0])
 
     def picture(self, theme: str = "light") -> Picture:
@@ -164,11 +167,14 @@ class Piece(anywidget.AnyWidget):
                 f"{self.session.model.name} has no site or node {what!r}."
             ) from None
 
+    def _parts(self, names: Iterable[str]) -> dict[str, str | None]:
+        return {f"_{name}": parts.PARTS[name](self._space) for name in names if name in self._shown}
+
     def _state(self) -> dict[str, str | None]:
         space, navigator = self._space, self._space.navigator
-        state: dict[str, str | None] = {
-            f"_{name}": parts.PARTS[name](space) for name in self._shown
-        }
+        state = self._parts(self._shown)
+        if "graph" in self._shown and space.session.model.node_count > _QUICK_OVERVIEW_NODES:
+            space.later.get(*navigator.preparation(), lasting=True)
         return state | {
             "_answered": self._request,
             "_wanting": str(space.publications) if space.later.wanted else "",
@@ -176,9 +182,9 @@ class Piece(anywidget.AnyWidget):
             "selected_node": navigator.node.id if navigator.node else None,
         }
 
-    def _refresh(self) -> None:
+    def _refresh(self, only: Collection[str] | None) -> None:
         with self.hold_sync():
-            for name, value in self._state().items():
+            for name, value in (self._parts(only) if only else self._state()).items():
                 setattr(self, name, value)
 
     @traitlets.validate(*_SELECTION)
@@ -197,18 +203,24 @@ class Piece(anywidget.AnyWidget):
             self.select(navigator.find_node(change.new) if is_node else change.new)
 
     def _receive(self, _: object, content: dict[str, Any], buffers: object) -> None:
-        space = self._space
-        name, *arguments = content["do"]
-        if name == "painted":
+        space, name = self._space, content["do"][0]
+        if name == "stop_click":
+            space.clicks.stop()
+        if name != "painted":
+            space.clicks.answer(lambda: self._obey(content))
+        elif not space.clicks.is_busy:
             with space.locked():
                 space.later.start()
+
+    def _obey(self, content: dict[str, Any]) -> None:
+        name, *arguments = content["do"]
+        self._request = content["request"]
+        if name == "stop_click":
             return
-        with space.reporting():
-            self._request = content["request"]
-            space.message = Message()
-            if name == "export":
-                data = self.picture(content["theme"]).to_bytes(arguments[0])
-                stem = self.session.model.path.stem if self.session.model.path else "graph"
-                self.send({"file": f"{stem}.{arguments[0]}", "request": self._request}, [data])
-            else:
-                commands.run(space, name, *arguments)
+        self._space.message = Message()
+        if name == "export":
+            data = self.picture(content["theme"]).to_bytes(arguments[0])
+            stem = self.session.model.path.stem if self.session.model.path else "graph"
+            self.send({"file": f"{stem}.{arguments[0]}", "request": self._request}, [data])
+        else:
+            commands.run(self._space, name, *arguments)

@@ -9,13 +9,13 @@ from explorer.decisions import Decision, Outcome
 from explorer.display import counted
 from explorer.drawing.atlas import inner_graphs
 from explorer.drawing.search import matcher
-from explorer.errors import ExplorerError, unknown
+from explorer.errors import ExplorerError, unknown, warnings_heard
 from explorer.graph import Node
-from explorer.patch import Edit, Patch
+from explorer.patch import Edit
 from explorer.planning import costs, plan
+from explorer.progress import tracked
 from explorer.widgets.panels import bars, partitions, results
 from explorer.widgets.panels.controls import note
-from explorer.widgets.work import Job, warnings_heard
 from explorer.widgets.workspace import Message, Workspace, state_of
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ COMMANDS: dict[str, Callable[..., None]] = {}
 
 _VERBS = ("apply", "reject", "repair", "lower", "reset")
 _MOST_WARNINGS = 3
-_NODES_PER_REPORT = 2000
 
 
 def command(handler: Handler) -> Handler:
@@ -84,8 +83,8 @@ def pending(space: Workspace, decision: Decision) -> tuple[Edit, list[str]]:
     site = session.site(decision.site)
     edit = plan(session.model, site, decision, session.target)
     assert edit
-    edits = [*session.draft.edits.values(), edit]
-    return edit, costs(site, edit, lambda: Patch(edits), decision.action == "substituted")
+    whole = session.draft.patch.plus([edit])
+    return edit, costs(site, edit, lambda: whole, decision.action == "substituted")
 
 
 @command
@@ -146,7 +145,7 @@ def choose(space: Workspace, field: str, value: str) -> None:
 
 @command
 def check(space: Workspace) -> None:
-    session, inputs = space.snapshot(), space.choices.inputs.strip() or None
+    session, inputs = space.session.snapshot(), space.choices.inputs.strip() or None
 
     def done(result: Check) -> None:
         space.findings.check = result, state_of(session.draft)
@@ -157,27 +156,28 @@ def check(space: Workspace) -> None:
         if result.first_divergence:
             space.navigator.select_site(session.site(result.first_divergence))
 
-    space.run("Checking", lambda job: session.check(inputs, progress=job.report), done)
+    space.run("Checking", lambda: session.check(inputs), done)
     space.choices.tab = "check"
 
 
 @command
 def measure(space: Workspace, site_id: str | None = None) -> None:
-    session, inputs = space.snapshot(), space.choices.inputs.strip() or None
+    session, inputs = space.session.snapshot(), space.choices.inputs.strip() or None
     site = None if site_id is None else session.site(site_id)
     subject = results.timed(session, site)
 
     def done(timing: Timing) -> None:
         space.findings.timings[site] = timing, subject
 
-    space.run("Timing", lambda job: session.measure(site, inputs, job.report), done)
+    space.run("Timing", lambda: session.measure(site, inputs), done)
 
 
 @command
 def stop(space: Workspace) -> None:
-    if space.job and space.job.can_stop and not space.job.stopped:
-        space.job.stopped = True
-        space.message = Message(f"{space.job.title} was stopped. The decisions are as they were.")
+    if job := space.running:
+        job.stop()
+        if job.is_over:
+            space.say_stopped(job)
 
 
 @command
@@ -232,30 +232,22 @@ def highlight_break(space: Workspace, op: str) -> None:
         space.navigator.reveal(nodes[:1])
 
 
-def find(space: Workspace, query: str, job: Job | None = None) -> list[Node]:
-    matches, nodes = matcher(query), space.session.model.nodes
-    found = []
-    for at, node in enumerate(nodes.values(), 1):
-        if job and at % _NODES_PER_REPORT == 0:
-            job.report("", at / len(nodes))
-        if matches(node):
-            found.append(node)
-    return found
+def find(space: Workspace, query: str) -> list[Node]:
+    nodes = tracked(space.session.model.nodes.values(), "Looking at the nodes")
+    return list(filter(matcher(query), nodes))
 
 
 @command
 def search(space: Workspace, query: str) -> None:
-    if space.job and space.job.title == "Searching":
-        space.job.stopped = True
+    if space.running and space.running.title == "Searching":
+        space.running.stop()
     if not query.strip():
         space.show_hits("", ())
-    elif space.job and not space.job.stopped:
+    elif space.running:
         space.show_hits(query, find(space, query))
     else:
         space.run(
-            "Searching",
-            lambda job: find(space, query, job),
-            lambda nodes: space.show_hits(query, nodes),
+            "Searching", lambda: find(space, query), lambda hits: space.show_hits(query, hits)
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from explorer.collecting import collector_paused
@@ -91,6 +91,11 @@ class Navigator:
     def overview(self, graph: Graph | None = None) -> None:
         self._go(self._overview(graph or self.view.graph, self.view.fold_shapes), None)
 
+    def preparation(self) -> tuple[Hashable, Callable[[], object]]:
+        """A key, and the work that makes the next click on Overview quick. Any thread may do it."""
+        key = self.view.graph, self.view.fold_shapes
+        return key, lambda: self._outline(*key)
+
     def leave(self) -> None:
         """Out of a body to the node that holds it, or out of a function to its first call."""
         graph, model = self.view.graph, self._session.model
@@ -155,8 +160,10 @@ class Navigator:
 
     def _outline(self, graph: Graph, fold_shapes: bool) -> Outline:
         if (graph, fold_shapes) not in self._outlines:
-            with collector_paused():
-                self._outlines[graph, fold_shapes] = Outline(self.atlas, graph, fold_shapes)
+            with collector_paused(lasting=True):
+                self._outlines.setdefault(
+                    (graph, fold_shapes), Outline(self.atlas, graph, fold_shapes)
+                )
         return self._outlines[graph, fold_shapes]
 
     def _overview(self, graph: Graph, fold_shapes: bool) -> View:

@@ -3,49 +3,19 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from threading import Thread, get_ident
+from threading import Thread
 from typing import Any, Generic, TypeVar
 
-from explorer.errors import ExplorerError
+from explorer.errors import ExplorerError, warnings_heard
+from explorer.progress import SECONDS_BETWEEN_UPDATES, Progress, no_progress, watched
 
 T = TypeVar("T")
 Changing = Callable[[], AbstractContextManager[None]]
 
 _MOST_ANSWERS = 200
-_SECONDS_BETWEEN_REPORTS = 0.1
-
-
-class _Listener:
-    """Stands for the pattern in a warning filter, and matches whatever one thread warns of."""
-
-    def __init__(self) -> None:
-        self.heard: list[str] = []
-        self._thread = get_ident()
-
-    def match(self, text: str) -> bool:
-        if is_ours := get_ident() == self._thread:
-            self.heard.append(text)
-        return is_ours
-
-
-@contextmanager
-def warnings_heard() -> Iterator[list[str]]:
-    """Keeps this thread's warnings out of the cells. `catch_warnings` would take theirs too."""
-    listener = _Listener()
-    filters: Any = warnings.filters
-    filters.insert(0, entry := ("ignore", listener, Warning, None, 0))
-    try:
-        yield listener.heard
-    finally:
-        # A `catch_warnings` on another thread may have copied the list meanwhile.
-        current: Any = warnings.filters
-        for each in (filters, current):
-            with suppress(ValueError):
-                each.remove(entry)
 
 
 class Stopped(BaseException):
@@ -53,38 +23,58 @@ class Stopped(BaseException):
 
 
 class Job:
-    """Work that a person asked for and watches. `changing` publishes what happens inside it."""
+    """Work that a person asked for and watches. `show` redraws its progress.
 
-    def __init__(self, title: str, changing: Changing, *, can_stop: bool = True) -> None:
+    A job that is stopped is over at once, and its thread ends unseen at its next report. One that
+    `has_effects` is over only when it is known whether they took place.
+    """
+
+    def __init__(self, title: str, show: Callable[[], None], *, has_effects: bool = False) -> None:
         self.title = title
-        self.can_stop = can_stop
-        self.stopped = False
+        self.is_stopping = self.is_over = False
         self.stage = ""
         self.fraction: float | None = None
         self.warnings: Sequence[str] = ()
-        self._changing = changing
-        self._reported = 0.0
+        self._show = show
+        self._has_effects = has_effects
+        self._due = 0.0
+        self._stages: set[str] = set()
+
+    def stop(self) -> None:
+        self.is_stopping = True
+        self.is_over |= not self._has_effects
 
     def report(self, stage: str, fraction: float) -> None:
-        if self.stopped:
+        if self.is_stopping:
             raise Stopped
-        if time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
-            self._reported = time.monotonic()
-            with self._changing():
-                self.stage, self.fraction = stage, fraction
+        # A new stage may be one long call, which would else run under the name of the last.
+        if time.monotonic() > self._due or stage not in self._stages:
+            self.stage, self.fraction = stage, fraction
+            self._stages.add(stage)
+            self._show()
+            self._due = time.monotonic() + SECONDS_BETWEEN_UPDATES
 
-    def start(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
+    def start(
+        self, work: Callable[[], T], changing: Changing, done: Callable[[Answer[T] | None], None]
+    ) -> None:
+        """`done` gets None if the work was stopped."""
+
         def run() -> None:
-            try:
-                answer = Answer.of(work)
-            except Stopped:
-                return
-            with self._changing():
-                if not self.stopped:
-                    self.stopped, self.warnings = True, answer.warnings
-                    done(answer.get())
+            answer = _unless_stopped(work, self.report)
+            with watched(no_progress), changing():
+                if not self.is_over:
+                    self.is_over, self.warnings = True, answer.warnings if answer else ()
+                    done(answer)
 
         Thread(target=run, name=f"explorer: {self.title}", daemon=True).start()
+
+
+def _unless_stopped(work: Callable[[], T], watcher: Progress) -> Answer[T] | None:
+    try:
+        with watched(watcher):
+            return Answer.of(work)
+    except Stopped:
+        return None
 
 
 @dataclass(frozen=True)
@@ -109,7 +99,10 @@ class Answer(Generic[T]):
 
 
 class Later:
-    """Answers that a panel would like. They are worked out only once the browser has painted."""
+    """Answers that a panel would like. They are worked out only once the browser has painted.
+
+    Work on one ends at its next report if the decisions change, or if no panel wants it any more.
+    """
 
     def __init__(self, changing: Changing) -> None:
         self.wanted: dict[Hashable, Callable[[], None]] = {}
@@ -117,6 +110,7 @@ class Later:
         self._answers: dict[Hashable, Answer[Any]] = {}
         self._lasting: dict[Hashable, Answer[Any]] = {}
         self._running: set[bool] = set()
+        self._kept: frozenset[Hashable] = frozenset()
 
     def get(
         self, key: Hashable, work: Callable[[], T], *, now: bool = False, lasting: bool = False
@@ -129,11 +123,16 @@ class Later:
             answer: Answer[T] = answers[key]
             return answer.get()
 
+        def while_wanted(stage: str, fraction: float) -> None:
+            if key not in self._kept or not (lasting or answers is self._answers):
+                raise Stopped
+
         def run() -> None:
-            answer = Answer.of(work)
-            with self._changing():
+            answer = _unless_stopped(work, while_wanted)
+            with watched(no_progress), self._changing():
                 self._running.discard(lasting)
-                answers[key] = answer
+                if answer:
+                    answers[key] = answer
                 if len(answers) > _MOST_ANSWERS:
                     del answers[next(iter(answers))]
 
@@ -150,7 +149,15 @@ class Later:
         """The decisions changed. Work in flight writes to the old table, where nobody looks."""
         self._answers = {}
 
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Around a redraw, in which the panels ask afresh."""
+        self.wanted.clear()
+        yield
+        self._kept = frozenset(self.wanted)
+
     def start(self) -> None:
+        self._kept = frozenset(self.wanted)
         for start in self.wanted.values():
             start()
 

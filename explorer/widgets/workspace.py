@@ -5,12 +5,10 @@ JupyterLab may deliver clicks on another thread than the one that runs cells, he
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from threading import RLock
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
 
@@ -19,8 +17,10 @@ from explorer.drawing.families import Family, group_sites
 from explorer.drawing.search import matcher
 from explorer.errors import ExplorerError
 from explorer.graph import Node
+from explorer.progress import SECONDS_BETWEEN_UPDATES
 from explorer.recognise.sites import Site
 from explorer.session import Session
+from explorer.widgets.clicks import Clicks
 from explorer.widgets.navigator import Navigator, listing_order
 from explorer.widgets.work import Job, Later, explain
 
@@ -80,9 +80,11 @@ class Workspace:
         self.dialog = ""
         self.job: Job | None = None
         self.later = Later(self.reporting)
-        self.listeners: list[Callable[[], None]] = []
+        self.clicks = Clicks(self)
+        # Each redraws a widget: all of it, or only the named parts.
+        self.listeners: list[Callable[[Collection[str] | None], None]] = []
         self.publications = 0
-        self._lock = RLock()
+        self._lock = session.state.lock
         self._depth = 0
         self._is_stale = False
         session.observe(self._session_changed)
@@ -91,11 +93,6 @@ class Workspace:
     def grouping(self) -> tuple[list[Family], dict[Site, str]]:
         families, odd = group_sites(self.session.sites)
         return sorted(families, key=lambda family: listing_order(family.sites[0])), odd
-
-    @cached_property
-    def size(self) -> int:
-        """In nodes. It decides what may be worked out within a click."""
-        return sum(len(graph.nodes) for graph in self.session.model.graphs)
 
     def locked(self) -> AbstractContextManager[object]:
         """For reading only."""
@@ -124,13 +121,22 @@ class Workspace:
             try:
                 yield
             except Exception as error:
-                self.message = Message(explain(error), tone="bad")
+                self.blame(error)
 
-    def snapshot(self) -> Session:
-        """For another thread to read: it keeps this moment's draft whatever is decided next."""
-        frozen = copy.copy(self.session)
-        frozen.draft = self.session.draft
-        return frozen
+    def blame(self, error: Exception) -> None:
+        self.message = Message(explain(error), tone="bad")
+
+    def say_stopped(self, job: Job) -> None:
+        self.message = Message(f"{job.title} was stopped. Nothing has changed.")
+
+    def show_progress(self) -> None:
+        """Soon gives up on the lock, whose holder may be waiting for the work that reports."""
+        if self._lock.acquire(timeout=SECONDS_BETWEEN_UPDATES):
+            try:
+                for listener in tuple(self.listeners):
+                    listener(["status"])
+            finally:
+                self._lock.release()
 
     def show_hits(self, query: str, original: Sequence[Node]) -> None:
         """Given the original model's matches. A node that a decision added is found as its root."""
@@ -148,25 +154,33 @@ class Workspace:
             message = Message(message.text, [OVERTAKEN, *message.notes], "faint")
         self.message = message
 
+    @property
+    def running(self) -> Job | None:
+        return self.job if self.job and not self.job.is_over else None
+
     def run(
         self,
         title: str,
-        work: Callable[[Job], T],
+        work: Callable[[], T],
         done: Callable[[T], None],
         *,
-        can_stop: bool = True,
+        has_effects: bool = False,
     ) -> None:
-        if self.job and not self.job.stopped:
-            raise ExplorerError(f"{self.job.title} is still running.")
-        self.job = job = Job(title, self.reporting, can_stop=can_stop)
-        job.start(lambda: work(job), done)
+        if self.running:
+            raise ExplorerError(f"{self.running.title} is still running.")
+        self.job = job = Job(title, self.show_progress, has_effects=has_effects)
+        job.start(
+            work,
+            self.reporting,
+            lambda answer: done(answer.get()) if answer else self.say_stopped(job),
+        )
 
     def _publish(self) -> None:
         self._is_stale = False
         self.publications += 1
-        self.later.wanted.clear()
-        for listener in tuple(self.listeners):
-            listener()
+        with self.later.gathering():
+            for listener in tuple(self.listeners):
+                listener(None)
 
     def _session_changed(self) -> None:
         with self.changing():

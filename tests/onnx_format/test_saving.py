@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 import explorer
 from explorer import ExplorerError, ExplorerWarning
-from explorer.formats.onnx import saving
+from explorer.formats.onnx import saving, weight_files
 from tests.support import ANSWERS, case, graph, run
 
 X = {"x": np.linspace(-2, 2, 64, dtype=np.float32).reshape(2, 32)}
@@ -168,7 +168,7 @@ def test_the_sources_weights_survive_a_destination_that_claims_their_name(tmp_pa
 @pytest.mark.parametrize(
     "step",
     [
-        (shutil, "copyfile"),
+        (weight_files, "copy_file"),
         (Path, "write_bytes"),
         (os, "fsync"),
         (Path, "rename"),

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import explorer
-from explorer.widgets.work import warnings_heard
+from explorer.errors import warnings_heard
 from tests.drawing.models import layers
 from tests.widgets.driving import send, settle, submit, text
 

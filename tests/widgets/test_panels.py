@@ -8,6 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
 import explorer
+from explorer.progress import report
 from tests.drawing.models import layers, model, op
 from tests.support import case
 from tests.widgets.driving import commands, example, send, settle, submit, svg, text, titles
@@ -103,11 +104,11 @@ def test_a_check_names_what_ran_it():
 def test_a_job_reports_progress_lets_clicks_through_and_stops(monkeypatch):
     reached, released, past = threading.Event(), threading.Event(), []
 
-    def endless(self, inputs, progress):
-        progress("First half", 0.5)
+    def endless(self, inputs):
+        report("First half", 0.5)
         reached.set()
         released.wait()
-        progress("Second half", 0.9)
+        report("Second half", 0.9)
         past.append(True)
 
     monkeypatch.setattr(explorer.Session, "check", endless)

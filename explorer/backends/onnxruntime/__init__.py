@@ -20,6 +20,7 @@ from explorer.backends.onnxruntime.standing import Standing, standing
 from explorer.errors import ExplorerError
 from explorer.formats.base import Model
 from explorer.formats.onnx.model import OnnxModel
+from explorer.progress import tracked
 from explorer.recognise.sites import Site
 
 
@@ -38,14 +39,15 @@ class OnnxRuntime(Backend):
 
     def predict(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         predictor = Predictor(subject.draft, _view(subject), level)
-        return {place.site.id: predictor.finding(place) for place in _places(subject)}
+        places = tracked(_places(subject), "Predicting")
+        return {place.site.id: predictor.finding(place) for place in places}
 
     def observe(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         assert isinstance(subject.model, OnnxModel)
         view, places = _view(subject), _places(subject)
         findings = observe(subject.model, view, places, level)
         checker = Checker(view, level)
-        for place in places:
+        for place in tracked(places, "Checking the fused ops"):
             finding = findings[place.site.id]
             if finding.fuses and not place.op:
                 findings[place.site.id] = replace(finding, faults=checker.faults(place))
@@ -73,7 +75,11 @@ def _view(subject: Subject) -> Simplified:
 
 def _places(subject: Subject) -> list[Standing]:
     """Compounds such as FusedConv are no activations."""
-    sites = (site for site in subject.asked if site.match or site.verdict == "lookalike")
+    sites = (
+        site
+        for site in tracked(subject.asked, "Following the sites")
+        if site.match or site.verdict == "lookalike"
+    )
     return [place for site in sites if (place := standing(subject.draft, site))]
 
 

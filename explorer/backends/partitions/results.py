@@ -13,7 +13,7 @@ from explorer.backends.partitions.waves import Prediction, predict
 from explorer.display import NO_MATHS, counted, html_table, html_text, text_table
 from explorer.draft import Draft
 from explorer.graph import Node
-from explorer.patch import Edit, Patch
+from explorer.patch import Edit
 
 _BREAKS_SHOWN = 8
 _HEADINGS = ("unsupported op", "breaks", "first at")
@@ -112,7 +112,7 @@ class Partitions(Sequence[Partition]):
 
     def added_by(self, edit: Edit) -> int:
         """How many partitions `edit` is predicted to add; negative if it joins some."""
-        patch = Patch([*self._draft.edits.values(), edit])
+        patch = self._draft.patch.plus([edit])
         return len(predict(self._draft.model, patch, self._provider).groups) - self.predicted_count
 
     @property

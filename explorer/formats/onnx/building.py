@@ -12,6 +12,7 @@ from explorer.errors import ExplorerError
 from explorer.formats.onnx.tensors import bodies_of
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Graph, Node, Value
+from explorer.progress import tracked
 
 if TYPE_CHECKING:
     from explorer.formats.onnx.model import OnnxModel
@@ -41,7 +42,7 @@ class _Builder:
     def build(self) -> list[OnnxGraph]:
         main = OnnxGraph(self.model, self.model.native.graph, "")
         graphs = [main, *self.functions.values()]
-        for graph in graphs:
+        for graph in tracked(graphs, "Reading the functions"):
             self._fill(graph)
         self._limit_calls(graphs)
         for info in self.model.native.training_info:
@@ -73,7 +74,7 @@ class _Builder:
 
     def _define(self, graph: OnnxGraph) -> None:
         values, taken, nodes = graph.values, self.node_ids, graph.nodes
-        for index, native in enumerate(graph.native.node):
+        for index, native in enumerate(tracked(graph.native.node, "Reading the nodes")):
             name, op, results = native.name, native.op_type, native.output[:]
             if not name or name in taken:
                 name = graph.qualify(f"{op}:{next(filter(None, results), index)}")
@@ -95,7 +96,7 @@ class _Builder:
     def _link(self, graph: OnnxGraph) -> bool:
         """Returns whether the nodes are in topological order."""
         values, in_order = graph.values, True
-        for node in graph.nodes:
+        for node in tracked(graph.nodes, "Linking the nodes"):
             native = node.native
             node.inputs = reads = tuple(
                 [

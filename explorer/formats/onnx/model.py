@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,10 @@ class OnnxModel(Model):
         bodies = (body for node in self.nodes.values() for body in node.bodies)
         scopes = (graph.values for graph in (*self.graphs, *bodies))
         return frozenset(self.nodes).union(*scopes)
+
+    def bytes_held(self) -> int:
+        copied = () if self.path else self.native.graph.initializer
+        return super().bytes_held() + sum(4 * prod(tensor.dims) for tensor in copied)
 
     def held_alpha(self, site: Site) -> float | None:
         return None if site.alpha is None else float(round_to(site.alpha, "float32"))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ import onnx
 from google.protobuf.message import EncodeError
 from onnx.serialization import registry
 
-from explorer.errors import ExplorerError, ExplorerWarning
+from explorer.errors import ExplorerError, warn
 from explorer.formats import FORMAT_BY_SUFFIX, open_model
 from explorer.formats.files import protect_sources, staging
 from explorer.formats.onnx import weight_files
@@ -46,11 +45,9 @@ def save(model: OnnxModel, path: Path, overwrite: bool) -> None:
         _commit(scratch, path, name)
         weight_files.remove_unused(replaced_weights, in_use=present.values())
     if missing:
-        warnings.warn(
+        warn(
             f"{path} was saved without its weights, which were not found: it refers to "
-            f"{_some(missing)}. Put them beside it before you run it.",
-            ExplorerWarning,
-            stacklevel=4,
+            f"{_some(missing)}. Put them beside it before you run it."
         )
 
 

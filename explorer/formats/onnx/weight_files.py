@@ -10,7 +10,6 @@ import filecmp
 import mmap
 import os
 import re
-import shutil
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import count
@@ -20,6 +19,7 @@ import onnx
 from onnx import numpy_helper
 
 from explorer.errors import ExplorerError
+from explorer.formats.files import copy_file
 from explorer.formats.onnx.model import OnnxModel
 from explorer.formats.onnx.reading import TEXT_SUFFIXES
 from explorer.formats.onnx.tensors import all_tensors, external_entry, external_file, is_external
@@ -110,7 +110,7 @@ def carry(
         target.parent.mkdir(parents=True, exist_ok=True)
         if file.parent == scratch:
             file.rename(target)
-        elif shutil.copyfile(file, target).stat().st_size != file.stat().st_size:
+        elif copy_file(file, target) != file.stat().st_size:
             raise ExplorerError(f"Did not write {destination}: {file} was not copied whole.")
     for tensor in filter(is_external, all_tensors(proto)):
         for entry in tensor.external_data:

@@ -25,12 +25,12 @@ def chosen(space: Workspace) -> tuple[str | None, str | None]:
 
 def diagnoses(space: Workspace) -> tuple[Diagnoses | None, bool]:
     """The best that is known so far, and whether it is final."""
-    session, asked = space.snapshot(), chosen(space)
+    session, asked = space.session.snapshot(), chosen(space)
     is_direct = not session.draft.patch and len(session.sites) <= _QUICK_SITES
     predicted = space.later.get(
         ("predicted", asked),
         lambda: session.diagnose(*asked, observe=False),
-        now=is_direct or space.size <= _QUICK_NODES,
+        now=is_direct or space.session.model.node_count <= _QUICK_NODES,
     )
     observed = space.later.get(("observed", asked), lambda: session.diagnose(*asked))
     return (predicted, False) if observed is None else (observed, True)

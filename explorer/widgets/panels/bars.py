@@ -5,6 +5,7 @@ from __future__ import annotations
 from explorer.display import counted
 from explorer.drawing.markup import Command, Markup, join, prose, shorten, tag
 from explorer.widgets.panels.controls import button, choice, menu, row
+from explorer.widgets.work import Job
 from explorer.widgets.workspace import Workspace
 
 _MOST_HITS = 50
@@ -75,20 +76,24 @@ def hits(space: Workspace) -> Markup:
 
 
 def status(space: Workspace) -> Markup:
-    message, job = space.message, space.job
+    message = space.message
     notes = list(message.notes[:_MOST_NOTES])
     if len(message.notes) > _MOST_NOTES:
         notes.append(f"And {counted(len(message.notes) - _MOST_NOTES, 'more note')}.")
-    running = None
-    if job and not job.stopped:
-        stage = f": {job.stage}" if job.stage else "…"
-        stop = job.can_stop and button("Stop", "stop")
-        running = row(tag("progress", value=job.fraction), tag("span", job.title, stage), stop)
     return join(
-        running,
+        _running(space.clicks.job, "stop_click"),
+        _running(space.job, "stop"),
         bool(message.text) and tag(f"div.fx-{message.tone or 'plain'}", prose(message.text)),
         (tag("div.fx-warning", prose(each)) for each in notes),
     )
+
+
+def _running(job: Job | None, stop: str) -> Markup | None:
+    if job is None or job.is_over:
+        return None
+    stage = f": {job.stage}" if job.stage else "…"
+    control = button("Stopping…" if job.is_stopping else "Stop", stop, enabled=not job.is_stopping)
+    return row(tag("progress", value=job.fraction), control, tag("span", job.title, stage))
 
 
 def dialog(title: str, *content: object, verb: str, command: Command, safe: bool = False) -> Markup:

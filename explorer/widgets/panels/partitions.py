@@ -43,7 +43,7 @@ def predicted(space: Workspace, *, now: bool = False) -> Partitions | None:
     found = space.later.get(
         ("partitions", request),
         lambda: partitions(draft, provider, add=add, without=without, observe=False),
-        now=now or space.size <= quick,
+        now=now or space.session.model.node_count <= quick,
     )
     space.findings.has_partitions |= found is not None
     return found
@@ -111,7 +111,7 @@ def panel(space: Workspace) -> Markup:
 
 
 def _results(space: Workspace) -> Markup:
-    session, site, found = space.snapshot(), space.navigator.site, predicted(space)
+    session, site, found = space.session.snapshot(), space.navigator.site, predicted(space)
     if found is None:
         return controls.waiting("Predicting")
     provider, add, without = request = _request(space)

@@ -91,7 +91,7 @@ def numerics(space: Workspace) -> Markup:
     site = space.navigator.site
     if site is None or site.match is None:
         return note("Select an activation to see its curve and its error.")
-    session, edit = space.snapshot(), space.session.preview(site)
+    session, edit = space.session.snapshot(), space.session.preview(site)
     checked = space.findings.check[0].sites if space.findings.check else ()
     seen = next((each.seen for each in checked if each.id == site.id), None)
 
