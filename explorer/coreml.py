@@ -14,7 +14,7 @@ from explorer.formats.coreml.formulas import CAST_NAMES
 from explorer.formats.coreml.library import coremltools
 from explorer.formats.coreml.objects import identifier
 from explorer.patch import Patch
-from explorer.planning import without_wasted
+from explorer.planning import with_useful
 from explorer.recognise import find_sites
 from explorer.recognise.activations import QUICK_GELU_ALPHA, SWISH
 from explorer.recognise.sites import Site
@@ -81,7 +81,7 @@ def _fuse(program: Any) -> None:
             and site.alpha is not None
             and op_alpha(site.alpha, site.dtype) == QUICK_GELU_ALPHA
         }
-        graph.rewrite(Patch(without_wasted(edits, {}).values()))
+        graph.rewrite(with_useful(Patch(), edits))
 
 
 def provider_program(site: Site) -> Any:

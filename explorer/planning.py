@@ -94,11 +94,6 @@ def with_useful(patch: Patch, proposed: Mapping[Site, Edit]) -> Patch:
             del kept[site]
 
 
-def without_wasted(proposed: Mapping[Site, Edit], decided: Mapping[str, Edit]) -> dict[Site, Edit]:
-    given = with_useful(Patch(decided.values()), proposed).given
-    return {site: edit for site, edit in proposed.items() if site.root in given}
-
-
 def costs(site: Site, edit: Edit, whole: Callable[[], Patch], substituted: bool) -> list[str]:
     """What the user gives up by this edit: accuracy, or work done twice."""
     notes = []

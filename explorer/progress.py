@@ -9,6 +9,7 @@ from __future__ import annotations
 import signal
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from itertools import chain, islice
@@ -25,6 +26,7 @@ SECONDS_BETWEEN_UPDATES = 0.1
 QUIET_SECONDS = 0.5
 _STRIDE = 256
 _WATCHER: ContextVar[Progress | None] = ContextVar("watcher", default=None)
+_LATEST: ContextVar[tuple[str, float]] = ContextVar("latest", default=("", 0.0))
 
 
 def no_progress(stage: str, fraction: float) -> None:
@@ -33,6 +35,7 @@ def no_progress(stage: str, fraction: float) -> None:
 
 def report(stage: str, fraction: float) -> None:
     if watcher := _WATCHER.get():
+        _LATEST.set((stage, fraction))
         watcher(stage, fraction)
 
 
@@ -49,9 +52,29 @@ def tracked(items: Collection[T], stage: str) -> Iterable[T]:
     return chain.from_iterable(strides(iter(items)))
 
 
+def awaited(work: Callable[[], T], cancel: Callable[[], object], stage: str = "") -> T:
+    """One long call to a library, made on another thread so that this one can be stopped.
+
+    The library does not say how far it is, so the last report is repeated, as `stage` if given.
+    """
+    latest, fraction = _LATEST.get()
+    pool = ThreadPoolExecutor(1, "explorer: library")
+    try:
+        future = pool.submit(work)
+        while not wait([future], SECONDS_BETWEEN_UPDATES).done:
+            report(stage or latest, fraction)
+    except BaseException:
+        cancel()
+        raise
+    finally:
+        pool.shutdown(wait=False)
+    return future.result()
+
+
 @contextmanager
 def watched(watcher: Progress) -> Iterator[None]:
     token = _WATCHER.set(watcher)
+    _LATEST.set(("", 0.0))
     try:
         yield
     finally:

@@ -62,8 +62,8 @@ class State:
     def snapshot(self) -> State:
         with self.lock:
             frozen = copy.copy(self)
-            frozen._draft = draft = self.draft
-        frozen.lock, frozen.edits = RLock(), draft.edits  # type: ignore[assignment]
+            frozen._draft, frozen.edits = self.draft, self.edits.copy()
+        frozen.lock = RLock()
         return frozen
 
     @contextmanager

@@ -7,6 +7,7 @@ driver, which also drops dead ops and folds those that change nothing, but merge
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from explorer.backends.base import Backend, Codes, Finding, Subject
 from explorer.errors import CannotRunError, ExplorerError
@@ -15,6 +16,7 @@ from explorer.formats.mlir import MlirModel, read
 from explorer.formats.mlir.excerpts import excerpt
 from explorer.formats.mlir.view import MlirGraph, is_dead, spelling_of
 from explorer.graph import Node, Value
+from explorer.progress import tracked
 from explorer.recognise.activations import UNIT_ALPHA_TOLERANCE
 from explorer.recognise.reasons import named
 from explorer.recognise.sites import Reason, Site
@@ -36,6 +38,8 @@ _HIDING = frozenset({
     "broadcast",
 })  # fmt: skip
 _NEUTRAL = {"tosa.mul": 1, "tosa.add": 0, "tosa.sub": 0}
+# With more, each of a thousand sites on one sigmoid would list all the others.
+_MOST_READERS = 4
 
 
 class BuddyMlir(Backend):
@@ -49,7 +53,7 @@ class BuddyMlir(Backend):
 
     def predict(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         findings = {}
-        for site_id, site in subject.sites.items():
+        for site_id, site in tracked(subject.sites.items(), "Predicting"):
             if site.verdict not in ("lookalike", "fused"):
                 reasons = tuple(_obstacles(site))
                 findings[site_id] = Finding(
@@ -107,8 +111,9 @@ def _other_uses(sigmoid: Node, site: Site) -> Iterator[Reason]:
         node.outputs[0] for node in site.members if _folded(node.outputs[0]).producer is sigmoid
     ]
     readers = (node for gate in gates for node in gate.consumers if node not in site.members)
-    others = [node for node in readers if not is_dead(node)]
-    uses = [f"read by {named(others)}"] if others else []
+    live = (node for node in readers if not is_dead(node))
+    others = list(islice(live, _MOST_READERS))
+    uses = [f"read by {named(others)}{' and more' if next(live, None) else ''}"] if others else []
     uses += ["returned"] if any(gate.is_output for gate in gates) else []
     if uses:
         message = f"`{sigmoid.id}` is also {' and '.join(uses)}; the pass needs it to have one use."

@@ -210,3 +210,50 @@ def test_the_picture_is_hidden_while_the_widget_lives_and_shown_without_a_kernel
     expect(still).to_be_visible()
     notebook.wait_until_idle()
     notebook.evaluate("import explorer, ipywidgets")
+
+
+SLOWED = """
+import time, explorer.state
+from explorer.progress import report
+real_plan, is_slow = explorer.state.plan, True
+def slow_plan(*arguments):
+    while is_slow and arguments[2].site == "y299":
+        report("Planning the edits", 0.5)
+        time.sleep(0.01)
+    return real_plan(*arguments)
+explorer.state.plan = slow_plan
+"""
+
+
+def test_a_long_click_shows_progress_leaves_the_kernel_free_and_stops(notebook):
+    widget = show(notebook, layers([1.702] * 300))
+    status = widget.locator(".fx-status")
+    notebook.evaluate(SLOWED)
+    try:
+        press(widget, "Apply all")
+        expect(status).to_contain_text("Planning the edits")
+        assert set(decisions(notebook)) == {"None"}
+        press(widget, "Stop")
+        expect(status).to_contain_text("Nothing has changed")
+        answered(widget)
+        press(widget, "Apply all")
+        expect(status.locator("progress")).to_be_visible()
+    finally:
+        notebook.evaluate("is_slow, explorer.state.plan = False, real_plan")
+    expect(status).to_have_text("Applied 300 sites.")
+
+
+def test_a_long_cell_shows_a_bar_and_an_interrupt_loses_nothing(notebook):
+    show(notebook, layers([1.702] * 300))
+    notebook.evaluate(f"w.session.reject('y0'){SLOWED}")
+    cell = notebook.type("w.session.apply_all()")
+    try:
+        notebook.page.keyboard.press("Shift+Enter")
+        expect(cell.locator("progress")).to_be_visible()
+    finally:
+        notebook.command("notebook:interrupt-kernel")
+        expect(cell).to_contain_text("KeyboardInterrupt")
+        notebook.wait_until_idle()
+        notebook.evaluate("explorer.state.plan = real_plan")
+    expect(cell.locator("progress")).to_have_count(0)
+    assert decisions(notebook) == ["rejected"] + ["None"] * 299

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import explorer
+from explorer.patch import Patch
 from tests.core.spell import feeds, spell
 from tests.support import run
 
@@ -102,3 +103,18 @@ def test_any_decisions_save_a_valid_model_that_computes_the_same(tmp_path_factor
     while session.undo():
         pass
     assert session.result() == model
+
+
+@given(graphs(), st.data())
+def test_a_patch_worked_out_by_difference_is_the_one_worked_out_afresh(model, data):
+    session = explorer.load(model)
+    sites = [site for site in session.sites if site.verdict != "lookalike"]
+    given, patch = {site: session.preview(site) for site in sites}, Patch()
+    for _ in range(8 if sites else 0):
+        site = data.draw(st.sampled_from(sites))
+        action = data.draw(st.sampled_from([None, "applied", "repaired"]))
+        given[site] = action and session.preview(site, action)
+        edits = list(filter(None, given.values()))
+        patch, fresh = Patch(edits, like=patch), Patch(edits)
+        for part in ("edits", "removed", "unused"):
+            assert getattr(patch, part) == getattr(fresh, part)

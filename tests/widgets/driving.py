@@ -8,13 +8,19 @@ import threading
 import explorer
 
 
-def send(widget, *command):
-    """Returns once the command, and any work that it starts, is done."""
+def post(widget, *command):
+    """Returns at once, with the threads that the command started."""
     before = set(threading.enumerate())
     widget._handle_custom_msg({"do": list(command), "request": "test:1", "theme": "light"}, [])
-    for thread in set(threading.enumerate()) - before:
-        if thread.name.startswith("explorer"):
-            thread.join()
+    return [
+        each for each in set(threading.enumerate()) - before if each.name.startswith("explorer")
+    ]
+
+
+def send(widget, *command):
+    """Returns once the command, and any work that it starts, is done."""
+    for thread in post(widget, *command):
+        thread.join()
 
 
 def settle(widget):

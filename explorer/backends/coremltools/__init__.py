@@ -21,7 +21,7 @@ class CoreMLTools(Backend):
         return library.version()
 
     def predict(self, subject: Subject, level: str) -> Mapping[str, Finding]:
-        return {id: rules.predict(site) for id, site in _unfused(subject).items()}
+        return rules.predict(_unfused(subject))
 
     def observe(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         from explorer.backends.coremltools.observing import observe

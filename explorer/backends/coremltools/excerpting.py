@@ -47,7 +47,7 @@ def excerpt(site: Site) -> tuple[Model, str]:
 
 
 def _context(site: Site) -> list[Node]:
-    twins = merged_sigmoids(site)
+    twins = merged_sigmoids(site, {})
     own = next((node for node in site.members if node.op == "sigmoid"), site.root)
     earlier = [node for node in twins if node.index < own.index]
     # Twin producers of x, and the ops that compute a constant, are part of the spelling.

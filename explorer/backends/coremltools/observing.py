@@ -14,8 +14,10 @@ from explorer.formats.coreml.library import coremltools, quietly
 from explorer.formats.coreml.model import CoreMLModel
 from explorer.formats.coreml.tensors import weights_path
 from explorer.graph import Graph, Node
+from explorer.progress import report
 from explorer.recognise.sites import Site
 
+_STAGE = "Running coremltools"
 _FUSED_OPS = ("silu", "gelu")
 # The program keeps the precision that it was converted with.
 _CHANGES_PRECISION = {"common::add_fp16_cast", "common::add_int16_cast"}
@@ -64,12 +66,14 @@ def _optimize(
     names = [*pipelines.DEFAULT.passes, *pipelines.get_pipeline("backend_mlprogram").passes]
     step = "loading it"
     try:
+        report(_STAGE, 0.0)
         program = _load(model, function)
         main = program.functions["main"]
         for node, op in _paired(graph, main):
             if node in roots:
                 op.scopes[scope] = [roots[node]]
-        for step in (name for name in names if name not in _CHANGES_PRECISION):
+        for done, step in enumerate(name for name in names if name not in _CHANGES_PRECISION):
+            report(_STAGE, done / len(names))
             registry[step](program)
     except Exception as error:
         cause = " ".join(str(error).split())[:300] or type(error).__name__

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import islice
 
 from explorer.backends.base import Codes, Finding
 from explorer.backends.coremltools import patterns
@@ -11,7 +12,8 @@ from explorer.backends.coremltools.patterns import Pass
 from explorer.formats.coreml import library
 from explorer.formats.coreml.emitting import op_alpha
 from explorer.formats.coreml.network import NetworkGraph
-from explorer.graph import Node, shape_text
+from explorer.graph import Graph, Node, Value, shape_text
+from explorer.progress import tracked
 from explorer.recognise.activations import QUICK_GELU_ALPHA, UNIT_ALPHA_TOLERANCE
 from explorer.recognise.reasons import named
 from explorer.recognise.sites import Reason, Site
@@ -40,6 +42,11 @@ _BLOCKING = {
 _MATCHED_OPS = {
     "mul", "real_div", "add", "sub", "pow", "sigmoid", "erf", "tanh", "identity", "reshape", "cast",
 }  # fmt: skip
+# With more, each of a thousand sites on one x would list all the others.
+_MOST_TWINS = 4
+
+# For each x looked at so far, by scope: its sigmoids that serve more than an x * sigmoid(x).
+Sigmoids = dict[Value, dict[Graph, list[Node]]]
 
 
 @cache
@@ -58,9 +65,14 @@ def pass_for(site: Site) -> Pass | None:
     return patterns.QUICK_GELU if near and _has_quick_gelu_pass() else None
 
 
-def predict(site: Site) -> Finding:
+def predict(sites: Mapping[str, Site]) -> dict[str, Finding]:
+    known: Sigmoids = {}
+    return {id: _finding(site, known) for id, site in tracked(sites.items(), "Predicting")}
+
+
+def _finding(site: Site, known: Sigmoids) -> Finding:
     found = pass_for(site)
-    reasons = tuple(_obstacles(site, found) if found else [_no_pass(site)])
+    reasons = tuple(_obstacles(site, found, known) if found else [_no_pass(site)])
     if reasons or found is None:
         return Finding(False, reasons)
     return Finding(True, op=found.op, faults=faults(site))
@@ -85,7 +97,7 @@ def _no_pass(site: Site) -> Reason:
     return CODES.reason("no-coreml-op", f"{lacks} {what}, and Core ML has no op.", *site.nodes)
 
 
-def _obstacles(site: Site, found: Pass) -> Iterator[Reason]:
+def _obstacles(site: Site, found: Pass, known: Sigmoids) -> Iterator[Reason]:
     is_network = isinstance(site.graph, NetworkGraph)
     if is_network and found is patterns.SILU:
         message = "The NeuralNetwork format has no SiLU layer, so no pass makes one."
@@ -95,7 +107,7 @@ def _obstacles(site: Site, found: Pass) -> Iterator[Reason]:
     yield from (each for each in site.reasons if each.code in blocking)
     yield from _spelling(site, found, is_network)
     if found.late:
-        if twins := merged_sigmoids(site):
+        if twins := merged_sigmoids(site, known):
             message = (
                 f"remove_redundant_ops first merges {named(twins)} with this site's sigmoid, which "
                 "then has more than one reader."
@@ -131,16 +143,21 @@ def _spelling(site: Site, found: Pass, is_network: bool) -> Iterator[Reason]:
         yield CODES.reason("coreml-spelling", message, *site.nodes)
 
 
-def merged_sigmoids(site: Site) -> list[Node]:
-    """Other sigmoids of x that become one with the site's own, and bring their readers along."""
+def merged_sigmoids(site: Site, known: Sigmoids) -> list[Node]:
+    """The first few sigmoids of x that become one with the site's own, and bring their readers."""
     own = next((node for node in site.members if node.op == "sigmoid"), None)
     if own is None:
         return []
     x = own.inputs[0]
-    twins = [n for n in x.consumers if n.op == "sigmoid" and n is not own and n.graph is own.graph]
+    if x not in known:
+        known[x] = {}
+        for node in x.consumers:
+            if node.op == "sigmoid" and not _only_gates(node):
+                known[x].setdefault(node.graph, []).append(node)
+    twins = (node for node in known[x].get(own.graph, ()) if node is not own)
     # The earliest stays, and a later one stays too if it is an output.
-    merged = [n for n in twins if n.index < own.index or not n.outputs[0].is_output]
-    return [node for node in merged if not _only_gates(node)]
+    merged = (n for n in twins if n.index < own.index or not n.outputs[0].is_output)
+    return list(islice(merged, _MOST_TWINS))
 
 
 def _only_gates(sigmoid: Node) -> bool:

@@ -16,6 +16,7 @@ from explorer.backends.partitions.providers import Provider
 from explorer.formats.base import Model
 from explorer.graph import Graph, Node, Value
 from explorer.patch import Patch
+from explorer.progress import tracked
 
 # When a tensor is ready, and the unsupported ops that it came through during that stage.
 _Ready = tuple[int, frozenset[str]]
@@ -102,7 +103,7 @@ def _too_wide(model: Model, patch: Patch, max_rank: int | None) -> set[Node]:
         by_limit[max_rank] = [
             (index, name)
             for index, graph in enumerate(model.graphs)
-            for name, value in graph.values.items()
+            for name, value in tracked(graph.values.items(), "Reading the ranks")
             if is_wide(value)
         ]
     wide = (model.graphs[index].values[name] for index, name in by_limit[max_rank])

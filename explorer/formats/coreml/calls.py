@@ -12,9 +12,12 @@ import numpy as np
 from explorer.errors import ExplorerError
 from explorer.graph import Graph, Node, TensorType, Value
 from explorer.patch import Edit, Patch
+from explorer.progress import report
 
 # A tensor of the graph, a nested Call, a tuple of those, or plain data.
 Argument = Any
+
+_OPS_BETWEEN_REPORTS = 256
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -72,22 +75,44 @@ def call_of(node: Node) -> Call | None:
     return node.graph.call_of(node)
 
 
+class Pace:
+    """Reports on one pass over the ops of many graphs. `total` leaves out those of bodies."""
+
+    def __init__(self, stage: str, total: int) -> None:
+        self._stage = stage
+        self._total = total
+        self._done = self._steps = 0
+
+    def step(self, graph: Graph) -> None:
+        self._steps += 1
+        self._done += graph.owner is None
+        if not self._steps % _OPS_BETWEEN_REPORTS:
+            report(self._stage, self._done / self._total)
+
+
 def splice(
     graph: Graph,
     container: Any,
     patch: Patch,
+    pace: Pace,
     items_of: Callable[[Any], Any],
     bodies_of: Callable[[Any], Iterable[Any]],
     native_of: Callable[[Node], Any],
 ) -> None:
     """Apply the patch to `container`, a copy of the protobuf that `graph` was read from."""
     items = items_of(container)
-    # Last first, so that the other places stay valid.
-    for node in reversed(graph.nodes):
+    kept = []
+    for node in graph.nodes:
+        pace.step(graph)
+        item = items[node.index]
         if node.bodies:
-            for body, copy in zip(node.bodies, bodies_of(items[node.index]), strict=True):
-                splice(body, copy, patch, items_of, bodies_of, native_of)
-        elif node in patch.edits or node in patch.removed:
-            del items[node.index]
-            for new in reversed(patch.current(node)):
-                items.insert(node.index, native_of(new))
+            for body, copy in zip(node.bodies, bodies_of(item), strict=True):
+                splice(body, copy, patch, pace, items_of, bodies_of, native_of)
+        for current in (node,) if node.bodies else patch.current(node):
+            if current is not node:
+                items.append(native_of(current))
+            kept.append(item if current is node else items[-1])
+    # Each insertion would shift all that follows, and a new list would copy the weights.
+    places = {id(item): place for place, item in enumerate(kept)}
+    items.sort(key=lambda item: places.get(id(item), len(kept)))
+    del items[len(kept) :]

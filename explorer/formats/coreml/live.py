@@ -57,7 +57,7 @@ class LiveGraph(MilGraph):
             return node.native
         given, known = node.native.inputs, self._value_of
         args: dict[str, Argument] = {}
-        for name in in_order(given):
+        for name in in_order(*given):
             if isinstance(given[name], list | tuple):
                 args[name] = tuple(known[var] for var in given[name])
             elif given[name] in known:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from explorer.errors import ExplorerError
 from explorer.formats.base import InputSpec, Model, Runner, SiteKernels
 from explorer.formats.coreml import emitting
+from explorer.formats.coreml.calls import Pace
 from explorer.formats.coreml.features import feature_type
 from explorer.formats.coreml.network import NetworkGraph
 from explorer.formats.coreml.package import Files
@@ -30,6 +31,11 @@ class Part(NamedTuple):
     is_program: bool
     native: Any
     description: Any
+
+    @property
+    def size(self) -> int:
+        """Its ops, without those of bodies."""
+        return len(block_of(self.native).operations if self.is_program else self.native.layers)
 
     def output_key(self, name: str) -> str:
         """Unlike the tensor's id, so that a check does not take another function's for a probe."""
@@ -76,16 +82,21 @@ class CoreMLModel(Model):
     @cached_property
     def graphs(self) -> Sequence[ProgramGraph | NetworkGraph]:  # type: ignore[override]
         """Built on first use: a patched model that is only saved never needs them."""
-        return [self._graph(part) for part in self.parts]
+        pace = self.pace("Reading the nodes")
+        return [self._graph(part, pace) for part in self.parts]
 
-    def _graph(self, part: Part) -> ProgramGraph | NetworkGraph:
+    def pace(self, stage: str) -> Pace:
+        return Pace(stage, sum(part.size for part in self.parts))
+
+    def _graph(self, part: Part, pace: Pace) -> ProgramGraph | NetworkGraph:
         if part.is_program:
-            return ProgramGraph(part.id, block_of(part.native), part.native.inputs, self.folder)
+            block = block_of(part.native)
+            return ProgramGraph(part.id, block, part.native.inputs, self.folder, pace)
         inputs = {each.name: feature_type(each) for each in part.description.input}
         outputs = [each.name for each in part.description.output]
         if hasattr(part.native, "labelProbabilityLayerName") and part.native.layers:
             outputs += [part.native.labelProbabilityLayerName or part.native.layers[-1].output[0]]
-        return NetworkGraph(part.id, part.native, inputs, list(dict.fromkeys(outputs)))
+        return NetworkGraph(part.id, part.native, inputs, list(dict.fromkeys(outputs)), pace)
 
     @cached_property
     def native(self) -> Any:
@@ -142,8 +153,9 @@ class CoreMLModel(Model):
         spec = type(self.spec)()
         spec.CopyFrom(self.spec)
         result = CoreMLModel(spec, self.name, self.files, self.path)
+        pace = self.pace("Writing the edits")
         for graph, part in zip(self.graphs, result.parts, strict=True):
-            graph.patch_copy(part.native, patch)
+            graph.patch_copy(part.native, patch, pace)
         # The weights files are carried whole, even where an edit frees one of their tensors.
         result.weights, result._stamps = self.weights, self._stamps
         return result

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import count
 from operator import attrgetter
 from typing import Any
 
 from explorer.errors import ExplorerError
-from explorer.formats.coreml.calls import Call, CallGraph, splice
+from explorer.formats.coreml.calls import Call, CallGraph, Pace, splice
 from explorer.formats.coreml.formulas import ELEMENTWISE, formula_of
 from explorer.formats.coreml.layers import ACTIVATION_KINDS, BINARY, call_of_layer, weights
 from explorer.formats.coreml.library import schema
@@ -27,12 +28,14 @@ _ACTIVATIONS = {op: kind for kind, op in ACTIVATION_KINDS.items()}
 
 def _bodies(layer: Any) -> list[tuple[str, Any]]:
     kind = layer.WhichOneof("layer")
-    return [(field, getattr(getattr(layer, kind), field)) for field in _BODIES.get(kind, ())]
+    if kind not in _BODIES:
+        return []
+    return [(field, getattr(getattr(layer, kind), field)) for field in _BODIES[kind]]
 
 
 def _writes(layers: Iterable[Any]) -> Iterator[str]:
     for layer in layers:
-        yield from layer.output
+        yield from layer.output[:]  # A slice is several times faster than protobuf's iteration.
         for _, body in _bodies(layer):
             yield from _writes(body.layers)
 
@@ -45,18 +48,19 @@ class NetworkGraph(CallGraph):
         id: str,
         network: Any,
         inputs: Mapping[str, TensorType],
-        outputs: Sequence[str] = (),
+        outputs: Sequence[str],
+        pace: Pace,
         owner: Node | None = None,
     ) -> None:
         super().__init__(id, "body" if owner else "function" if id else "main", owner)
         self.network = network
         outer = owner.graph if owner and isinstance(owner.graph, NetworkGraph) else None
+        self._outer = outer
+        self._output_names = outputs
         self._writers: Counter[str] = (
             outer._writers if outer else Counter([*inputs, *_writes(network.layers)])
         )
-        self._readers: Counter[str] = (
-            outer._readers if outer else Counter([*outputs, *_reads(network.layers)])
-        )
+        self._versions: dict[str, Iterator[int]] = {}
         self._latest: dict[str, Value] = {}
         self._blobs: dict[Value, str] = {}
         self._overwritten_at: dict[Value, int] = {}
@@ -65,16 +69,25 @@ class NetworkGraph(CallGraph):
         self._types = {self._write(name, None): given for name, given in inputs.items()}
         self.inputs = list(self._types)
         for layer in network.layers:
-            self._add(layer)
+            pace.step(self)
+            self._add(layer, pace)
         self.outputs = [self._latest[name] for name in outputs if name in self._latest]
         for value in self.outputs:
             value.is_output = True
+
+    @cached_property
+    def _readers(self) -> Counter[str]:
+        """Of each blob, in the whole network. Only bodies need to know."""
+        if self._outer:
+            return self._outer._readers
+        return Counter([*self._output_names, *_reads(self.network.layers)])
 
     def _write(self, blob: str, producer: Node | None) -> Value:
         name = blob
         if previous := self._latest.get(blob):
             self._overwritten_at[previous] = len(self.nodes)
-            name = next(n for at in count(2) if (n := f"{blob}#{at}") not in self.values)
+            versions = self._versions.setdefault(blob, count(2))
+            name = next(n for at in versions if (n := f"{blob}#{at}") not in self.values)
         value = self.values[name] = self._latest[blob] = Value(name, self, producer)
         self._blobs[value] = blob
         # Another turn of a loop, or another scope, may read it.
@@ -82,11 +95,9 @@ class NetworkGraph(CallGraph):
         return value
 
     def _visible(self, blob: str) -> Value | None:
-        outer = self.owner.graph if self.owner else None
-        inherited = outer._visible(blob) if isinstance(outer, NetworkGraph) else None
-        return self._latest.get(blob) or inherited
+        return self._latest.get(blob) or (self._outer._visible(blob) if self._outer else None)
 
-    def _add(self, layer: Any) -> None:
+    def _add(self, layer: Any, pace: Pace) -> None:
         kind = layer.WhichOneof("layer") or "unknown"
         op = layer.activation.WhichOneof("NonlinearityType") if kind == "activation" else kind
         name = layer.name
@@ -94,7 +105,7 @@ class NetworkGraph(CallGraph):
             name = f"{op}:{layer.output[0] if layer.output else ''}:{len(self.nodes)}"
         self._node_ids.add(name)
         node = Node(self.qualify(name), op or kind, self, len(self.nodes), layer)
-        reads, writes = list(layer.input), list(layer.output)
+        reads, writes = layer.input[:], layer.output[:]
         if kind in _BODIES:
             inner = list(dict.fromkeys(_writes([layer])))
             carried = [blob for blob in inner if self._visible(blob)]
@@ -103,20 +114,23 @@ class NetworkGraph(CallGraph):
             if (flag := layer.loop.conditionVar) and self._visible(flag):
                 reads.append(flag)
             node.bodies = tuple(
-                self._body(node, field, body, carried) for field, body in _bodies(layer)
+                self._body(node, field, body, carried, pace) for field, body in _bodies(layer)
             )
-        node.inputs = tuple(self._read(blob, node) for blob in reads)
-        node.outputs = tuple(self._write(blob, node) for blob in writes)
+        node.inputs = tuple([self._read(blob, node) for blob in reads])
+        node.outputs = tuple([self._write(blob, node) for blob in writes])
         self.nodes.append(node)
 
-    def _body(self, node: Node, field: str, body: Any, carried: list[str]) -> NetworkGraph:
+    def _body(
+        self, node: Node, field: str, body: Any, carried: list[str], pace: Pace
+    ) -> NetworkGraph:
         shared = [blob for sibling in _bodies(node.native) for blob in _writes(sibling[1].layers)]
         own = set(_writes(body.layers))
         # What the other body wrote, a loop's condition for one, can be read here too.
         given = dict.fromkeys(
             [*carried, *(b for b in shared if b not in own)], TensorType("float32")
         )
-        return NetworkGraph(f"{node.id}/{field}", body, given, self._read_outside(body, own), node)
+        outputs = self._read_outside(body, own)
+        return NetworkGraph(f"{node.id}/{field}", body, given, outputs, pace, node)
 
     def _read_outside(self, body: Any, written: set[str]) -> list[str]:
         inside = Counter(_reads(body.layers))
@@ -190,11 +204,11 @@ class NetworkGraph(CallGraph):
         assert isinstance(value.graph, NetworkGraph)
         return value.graph._blobs.get(value, value.name)
 
-    def patch_copy(self, network: Any, patch: Patch) -> None:
+    def patch_copy(self, network: Any, patch: Patch, pace: Pace) -> None:
         def bodies_of(layer: Any) -> list[Any]:
             return [body for _, body in _bodies(layer)]
 
-        splice(self, network, patch, attrgetter("layers"), bodies_of, attrgetter("native"))
+        splice(self, network, patch, pace, attrgetter("layers"), bodies_of, attrgetter("native"))
 
 
 def _reads(layers: Iterable[Any]) -> Iterator[str]:

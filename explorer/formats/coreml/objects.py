@@ -120,10 +120,11 @@ def _with_valid_names(program: Any) -> Iterator[None]:
     before: dict[Any, str] = {}
     for function in program.functions.values():
         taken = set(function.inputs)
+        numbers: dict[str, Iterator[int]] = {}
         # The outputs come first, so that they are the ones to keep their names.
         for var in dict.fromkeys([*(v for v in function.outputs if v.op), *_defined_in(function)]):
             stem = identifier(var.name)
-            names = (f"{stem}_{n}" if n else stem for n in count())
+            names = (f"{stem}_{n}" if n else stem for n in numbers.setdefault(stem, count()))
             before[var], var.name = var.name, next(name for name in names if name not in taken)
             taken.add(var.name)
     try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from google.protobuf.message import DecodeError
 from explorer.errors import ExplorerError, file_errors
 from explorer.formats.coreml.library import schema
 from explorer.formats.coreml.tensors import leaves_folder
+from explorer.formats.files import copy_file
 
 MANIFEST = "Manifest.json"
 _AUTHOR = "com.apple.CoreML"
@@ -112,9 +112,11 @@ def _copy_folder(source: Path, destination: Path, own: set[Path]) -> None:
 
 def _copy_file(source: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, destination)
-    # With its time, so that sessions still know their weights after a save over the source.
     status = source.stat()
+    if not source.is_file():
+        raise ExplorerError(f"Cannot copy {source}: it is not a regular file.")
+    copy_file(source, destination)
+    # With its time, so that sessions still know their weights after a save over the source.
     os.utime(destination, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 

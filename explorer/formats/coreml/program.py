@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from explorer.errors import ExplorerError
 from explorer.formats.coreml import tensors
-from explorer.formats.coreml.calls import Call, CallGraph, splice
+from explorer.formats.coreml.calls import Call, CallGraph, Pace, splice
 from explorer.formats.coreml.formulas import ELEMENTWISE, formula_of
 from explorer.formats.coreml.library import schema
 from explorer.formats.elementwise import keeps_shape
@@ -24,9 +25,10 @@ _VARIADIC = {"values", "loop_vars", "ref_tensors"}
 _IMPURE = ("random_", "read_state", "write_state", "custom_layer", "list_", "make_list", "const")
 
 
-def in_order(parameters: Iterable[str]) -> list[str]:
+@lru_cache(maxsize=1024)
+def in_order(*parameters: str) -> tuple[str, ...]:
     """The data comes first. A protobuf map has no order of its own."""
-    return sorted(parameters, key=lambda name: (name != "x", name != "y", name))
+    return tuple(sorted(parameters, key=lambda name: (name != "x", name != "y", name)))
 
 
 def is_pure(node: Node) -> bool:
@@ -75,6 +77,7 @@ class ProgramGraph(MilGraph):
         block: Any,
         inputs: Iterable[Any],
         folder: Path | None,
+        pace: Pace,
         owner: Node | None = None,
     ) -> None:
         super().__init__(id, "body" if owner else "function" if id else "main", owner)
@@ -85,11 +88,12 @@ class ProgramGraph(MilGraph):
         self._inline: dict[Value, Any] = {}
         self._types: dict[Value, TensorType] = {}
         self._constants: dict[Value, Constant | None] = {}
-        self._parameters: list[list[str]] = []
+        self._parameters: list[tuple[str, ...]] = []
         self._node_ids: set[str] = set()
         self.inputs = [self._define(each.name, each, None) for each in inputs]
         for operation in block.operations:
-            self._add(operation)
+            pace.step(self)
+            self._add(operation, pace)
         self.outputs = [self._resolve(name, "the block") for name in block.outputs]
         for value in self.outputs:
             value.is_output = True
@@ -108,7 +112,7 @@ class ProgramGraph(MilGraph):
             raise ExplorerError(f"{reader} reads {name!r}, which no earlier op defines.")
         return value
 
-    def _add(self, operation: Any) -> None:
+    def _add(self, operation: Any, pace: Pace) -> None:
         op, index = operation.type, len(self.nodes)
         results = [(each.name, each) for each in operation.outputs]
         place = results[0][0] if results else str(index)
@@ -117,9 +121,8 @@ class ProgramGraph(MilGraph):
             name = f"{op}:{place}"
         self._node_ids.add(name)
         node = Node(self.qualify(name), op, self, index, operation)
-        parameters: list[str] = []
-        if op != "const":
-            self._bind(node, place, parameters)
+        self._parameters.append(() if op == "const" else self._bind(node, place))
+        if op != "const" and operation.blocks:
             labels = dict(enumerate(BLOCK_LABELS.get(op, ())))
             node.bodies = tuple(
                 ProgramGraph(
@@ -127,18 +130,20 @@ class ProgramGraph(MilGraph):
                     each,
                     each.inputs,
                     self.folder,
+                    pace,
                     node,
                 )
                 for at, each in enumerate(operation.blocks)
             )
         node.outputs = tuple([self._define(name, each, node) for name, each in results])
-        self._parameters.append(parameters)
         self.nodes.append(node)
 
-    def _bind(self, node: Node, place: str, parameters: list[str]) -> None:
+    def _bind(self, node: Node, place: str) -> tuple[str, ...]:
+        """Gives the node its inputs. Returns the parameter that each is for."""
         inputs: list[Value] = []
+        parameters = []
         given = node.native.inputs
-        for parameter in in_order(given):
+        for parameter in in_order(*given):
             for binding in given[parameter].arguments:
                 if name := binding.name:
                     value = self._resolve(name, node.id)
@@ -149,6 +154,7 @@ class ProgramGraph(MilGraph):
                 inputs.append(value)
                 parameters.append(parameter)
         node.inputs = tuple(inputs)
+        return tuple(parameters)
 
     def is_taken(self, name: str) -> bool:
         return name in self._names
@@ -191,9 +197,9 @@ class ProgramGraph(MilGraph):
     def fingerprint_of(self, node: Node) -> Hashable | None:
         return (node.op, *self._parameters[node.index]) if is_pure(node) else None
 
-    def patch_copy(self, function: Any, patch: Patch) -> None:
-        block = block_of(function)
-        splice(self, block, patch, attrgetter("operations"), attrgetter("blocks"), _operation_of)
+    def patch_copy(self, function: Any, patch: Patch, pace: Pace) -> None:
+        operations, blocks = attrgetter("operations"), attrgetter("blocks")
+        splice(self, block_of(function), patch, pace, operations, blocks, _operation_of)
 
 
 def _name_of(operation: Any) -> str:

@@ -26,6 +26,7 @@ from explorer.formats.elementwise import before_and_after, formula_of_curve
 from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
 from explorer.graph import Value
 from explorer.patch import Edit
+from explorer.progress import tracked
 from explorer.recognise.curve import Curve
 from explorer.recognise.sites import Site
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from explorer.formats.coreml.model import CoreMLModel, Part
 
 REFERENCE = f"a reference evaluation in float32 on {ENGINE}, not Apple's runtime"
+_OUTPUTS = "Adding the outputs"
 
 Run = Callable[[Mapping[str, Array]], dict[str, Array]]
 
@@ -76,7 +78,7 @@ def reference_runner(model: CoreMLModel, probes: Sequence[str] = ()) -> Runner:
         translator.translate(model.graphs)
         wanted = {
             name: (translator.tensor(value), value.dtype or "float32")
-            for name, value in _results(model, probes).items()
+            for name, value in tracked(_results(model, probes).items(), _OUTPUTS)
         }
     except NotCoveredError as cause:
         message = f"the reference evaluation does not work {cause}."
@@ -144,7 +146,7 @@ def _start(
     name: str,
 ) -> Run:
     """Both mappings give an ONNX name and a dtype for each of the caller's names."""
-    outputs = [translator.op("Identity", inner) for inner, _ in wanted.values()]
+    outputs = [translator.op("Identity", inner) for inner, _ in tracked(wanted.values(), _OUTPUTS)]
     weights = {key: ort.OrtValue.ortvalue_from_numpy(a) for key, a in translator.large.items()}
     options = ort.SessionOptions()
     if weights:

@@ -10,6 +10,7 @@ from explorer.errors import ExplorerError
 from explorer.formats.coreml.package import MANIFEST, locate, read_spec, write_package
 from explorer.formats.coreml.tensors import weights_name, weights_path
 from explorer.formats.files import protect_sources, staging
+from explorer.progress import report
 
 if TYPE_CHECKING:
     from explorer.formats.coreml.model import CoreMLModel
@@ -20,6 +21,7 @@ def save(model: CoreMLModel, path: Path, overwrite: bool) -> None:
         _refuse_destination(model, path, overwrite)
         staged = scratch / f"new{path.suffix}"
         write(model, staged)
+        report("Verifying", 0.0)
         files = locate(staged)
         if read_spec(files.spec) != model.spec:
             raise ExplorerError(f"Cannot write {path}: what was written does not read back.")
@@ -30,6 +32,7 @@ def save(model: CoreMLModel, path: Path, overwrite: bool) -> None:
 
 def write(model: CoreMLModel, path: Path) -> None:
     model.require_own_weights()
+    report("Writing the model", 0.0)
     content = model.spec.SerializeToString(deterministic=True)
     if _is_package(path):
         for name in model.weights:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import weakref
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,10 +16,15 @@ from threading import Lock
 from typing import Any
 
 from explorer.errors import CannotRunError
+from explorer.progress import awaited
 
 INSTALL = "pip install 'fusion-explorer[mlir]'"
 _DIAGNOSTIC = re.compile(r'error: (?:"[^"\n]*":(\d+):(\d+): )?(.*)')
 _LONGEST_CAUSE = 300
+_STAGES = {
+    "verify": "Verifying", "as_text": "Reading the bytecode", "as_bytecode": "Writing the bytecode",
+    "prepare": "Compiling", "run": "Running", "time": "Timing",
+}  # fmt: skip
 
 
 class RefusedError(CannotRunError):
@@ -48,13 +53,11 @@ class Engine:
             raise CannotRunError(f"Running MLIR needs torch-mlir. Install it with: {INSTALL}")
         with self._lock:
             child = self._child = self._child or self._start()
-            assert child.stdin and child.stdout
             try:
                 request = action, None if source is self._held else source, arguments
                 self._held = source
-                pickle.dump(request, child.stdin)
-                child.stdin.flush()
-                answer, complaint = pickle.load(child.stdout)
+                talk = partial(_exchange, child, request)
+                answer, complaint = awaited(talk, child.kill, _STAGES[action])
             except BaseException as error:
                 # After an interrupt too: its late answer would be taken for the next one.
                 self._child = self._held = None
@@ -77,16 +80,23 @@ class Engine:
         return child
 
 
+def _exchange(child: subprocess.Popen[bytes], request: object) -> Any:
+    assert child.stdin and child.stdout
+    pickle.dump(request, child.stdin)
+    child.stdin.flush()
+    return pickle.load(child.stdout)
+
+
 def _end(child: subprocess.Popen[bytes]) -> None:
     child.kill()
     with suppress(OSError), child:
         pass
 
 
-def _first_complaint(report: str) -> str:
-    found = _DIAGNOSTIC.search(report)
+def _first_complaint(message: str) -> str:
+    found = _DIAGNOSTIC.search(message)
     if found is None:
-        return " ".join(report.split())[:_LONGEST_CAUSE]
+        return " ".join(message.split())[:_LONGEST_CAUSE]
     place = f"line {found[1]}, column {found[2]}: " if found[1] else ""
     return place + found[3][:_LONGEST_CAUSE]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from explorer.dtypes import FLOATS, round_to
 from explorer.formats.elementwise import call, keeps_shape
@@ -207,6 +208,7 @@ def _step(document: Document, op: Op, args: list[Operand]) -> Operand | None:
     return _arithmetic(document, op, args, kind.dtype)
 
 
+@lru_cache(maxsize=1024)
 def _is_aligned(indexing: str, operand: TensorType, result: TensorType) -> bool:
     """Whether the map reads the operand as NumPy's broadcasting would."""
     parts = _MAP.fullmatch("".join(indexing.split()))

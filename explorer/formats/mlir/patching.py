@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from explorer.formats.mlir.syntax import NAME, Document, Op
 from explorer.patch import Patch
+from explorer.progress import tracked
 
 _NAME = re.compile(NAME.encode())
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -27,8 +28,8 @@ class Splice(NamedTuple):
 
 
 def splices(document: Document, patch: Patch) -> list[Splice]:
-    found = [_removal(document, node.native) for node in patch.removed]
-    for root, edit in patch.edits.items():
+    found = [_removal(document, node.native) for node in tracked(patch.removed, "Removing ops")]
+    for root, edit in tracked(patch.edits.items(), "Writing the edits"):
         statements = [text for node in edit.nodes for text in node.native.statements]
         found.append(_replacement(document, root.native, statements))
     return sorted(found)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from explorer.errors import ExplorerError
 from explorer.formats.mlir import mistakes
 from explorer.formats.mlir.attributes import CONSTANT_OPS, attributes
-from explorer.formats.mlir.syntax import BLANK, NAME, STRING, Document, Op, Region
+from explorer.formats.mlir.syntax import BLANK, NAME, STRING, Bookmark, Document, Op, Region
 from explorer.formats.mlir.typenames import operand_types, result_types, signature
 from explorer.formats.mlir.view import MlirGraph, is_terminator
 from explorer.graph import Node, Value
@@ -35,8 +35,9 @@ def read_graphs(document: Document) -> list[MlirGraph]:
             graphs[symbol] = MlirGraph("", "main", document, function, symbol)
         else:
             graphs[symbol] = MlirGraph(symbol, "function", document, function, symbol)
+    bookmark = Bookmark("Reading the nodes", document.data)
     for graph in graphs.values():
-        _FunctionReader(document, graphs).read(graph)
+        _FunctionReader(document, graphs, bookmark).read(graph)
     return [graphs.pop(entry), *graphs.values()]
 
 
@@ -98,7 +99,10 @@ def _unique(names: list[str]) -> list[str]:
 
 
 class _FunctionReader:
-    def __init__(self, document: Document, functions: dict[str, MlirGraph]) -> None:
+    def __init__(
+        self, document: Document, functions: dict[str, MlirGraph], bookmark: Bookmark
+    ) -> None:
+        self._bookmark = bookmark
         self._document = document
         self._functions = functions
         # Used before its definition, which a later block may still give: by whom, in which block.
@@ -114,8 +118,9 @@ class _FunctionReader:
     def _fill(self, graph: MlirGraph, region: Region, arguments: Sequence[str]) -> None:
         graph.inputs = [self._define(graph, name, graph.holder) for name in arguments]
         graph.declarations.append(graph.holder)
-        unnamed: Counter[str] = Counter()
+        unnamed: dict[str, int] = {}
         for op in region.ops:
+            self._bookmark.move_to(op.start)
             if op.name[0] == "^":
                 self._block += 1
                 values = [self._define(graph, name, op) for name in op.operands]
@@ -128,7 +133,8 @@ class _FunctionReader:
                 graph.outputs += returned
                 graph.terminators.append(op)
             else:
-                unnamed[op.name] += not op.results
+                if not op.results:
+                    unnamed[op.name] = unnamed.get(op.name, 0) + 1
                 label = op.results[0] if op.results else unnamed[op.name]
                 self._add(graph, op, graph.qualify(f"{op.name}:{label}"))
 

@@ -18,12 +18,14 @@ from explorer.formats.mlir.reading import is_public
 from explorer.formats.mlir.view import MlirGraph, spelling_of
 from explorer.formats.mlir.writing import Typed
 from explorer.graph import Dim, Value
+from explorer.progress import tracked
 from explorer.recognise.primitives import REARRANGE
 
 # LLVM's optimizer keeps every result, and on a smaller model takes longer than it saves.
 _ELEMENTS_WORTH_OPTIMIZING = 20_000_000
 _DYNAMIC_SIZE = 3
 _MOST_SAMPLED = 2**28
+_PREPARING = "Preparing to run"
 
 
 def input_specs(graph: MlirGraph) -> list[InputSpec]:
@@ -86,7 +88,7 @@ def runner(graphs: Sequence[MlirGraph], probes: Sequence[str]) -> Runner:
         raise CannotRunError(f"{document.name}: {obstacle}.")
     public = [each for each in graphs[1:] if is_public(document, each.holder)]
     module = None
-    if others := [each for each in public if not _obstacle(each)]:
+    if others := [each for each in tracked(public, _PREPARING) if not _obstacle(each)]:
         with suppress(engine.RefusedError):
             module = _Compiled([entry, *others], probes)
     try:
@@ -107,13 +109,14 @@ class _Compiled:
     def __init__(self, graphs: Sequence[MlirGraph], probes: Sequence[str]) -> None:
         document, wanted = graphs[0].document, set(probes)
         ordered = sorted(graphs, key=lambda graph: graph.holder.start)
-        self.results = {graph: _results(graph, wanted) for graph in ordered}
+        self.results = {graph: _results(graph, wanted) for graph in tracked(ordered, _PREPARING)}
         marks = []
         for graph, values in self.results.items():
             at = graph.terminators[0].start
             marks.append(Splice(at, at, marker([*map(typed, values.values())]).encode()))
         self._source = spliced(document.data, marks, document.top.start)
-        size = sum(_elements(value) for graph in graphs for value in graph.values.values())
+        every = [value for graph in graphs for value in graph.values.values()]
+        size = sum(map(_elements, tracked(every, _PREPARING)))
         self._opt_level = 2 if size > _ELEMENTS_WORTH_OPTIMIZING else 0
         self._child = engine.Engine()
         self._child.ask("prepare", self._source, self._opt_level, len(graphs))
@@ -132,7 +135,7 @@ class _Compiled:
                 _samples(graph) if graph.id else [_fitting(each, inputs) for each in graph.inputs],
                 [(value.dtype, len(value.type.shape or ())) for value in values.values()],
             )
-            for graph, values in self.results.items()
+            for graph, values in tracked(self.results.items(), _PREPARING)
         ]
 
 

@@ -12,9 +12,11 @@ import re
 from dataclasses import dataclass, field
 
 from explorer.errors import ExplorerError
+from explorer.progress import report
 
 MAX_NESTING = 100
 MAX_RESULTS = 100_000
+_BYTES_BETWEEN_REPORTS = 2**16
 
 Span = tuple[int, int]
 
@@ -35,6 +37,10 @@ _KEYWORD = (
 )
 _QUOTED = rf'"{_DOTTED}"(?={BLANK}\()'
 _FLAT = r"<[\w ?*,:.+]{0,200}+>"
+# What brackets may hold, and yet be passed whole: no value, comment, region or long constant.
+_PLAIN = _run(
+    rf'[\w ,.:=#!]++|{_FLAT}|\[[\w ,#]{{0,200}}+\]|"[^"\\\r\n]{{0,200}}+"|\[(?:"\w++",? ?){{1,9}}\]'
+)
 _ALIAS = rf"[#!][\w$.-]++(?={BLANK}=)"
 _REFERENCE = rf"{NAME}(?:#\d++|:\d++(?![\w.]))?"
 
@@ -42,7 +48,8 @@ _REFERENCE = rf"{NAME}(?:#\d++|:\d++(?![\w.]))?"
 _FILLER = "|".join([
     rf"(?!{_KEYWORD}|loc{BLANK}\(|dense<\[){_BARE}(?!\.)",
     _FLAT,
-    r"\(" + _run(rf"(?:[\w ,]++|![\w.]++)(?:{_FLAT})?") + r"\)",
+    rf"\({_PLAIN}\)",
+    rf"\{{\w++ ={_PLAIN}\}}",
     r"[,=?*+|~;&]|-(?!>)|/(?!/)|[<>]=",
     r"\d[\w.]*+|\.\.\.",
     rf"(?!{_ALIAS})[#!][\w$.-]++",
@@ -70,6 +77,7 @@ _BLOCK_HEADER = re.compile(rf"{BLANK}(?:\((?:{STRING}|[^\"^{{}}=])*?\){BLANK})?:
 _METADATA = re.compile(
     rf'{BLANK}(?:(#-\}})|([\w$.-]++|{STRING}){BLANK}:{BLANK}(")?|[\w$.{{}},]++)'.encode()
 )
+_STARTERS = frozenset({"names", "op", "label", "alias"})
 _CLOSERS = dict(zip(b"([{<", b")]}>", strict=True))
 
 
@@ -104,6 +112,20 @@ class Region:
     ops: list[Op] = field(default_factory=list)
 
 
+class Bookmark:
+    """Reports how far a pass through the text has come, however its ops nest."""
+
+    def __init__(self, stage: str, data: bytes) -> None:
+        self._stage = stage
+        self._size = len(data)
+        self._due = _BYTES_BETWEEN_REPORTS
+
+    def move_to(self, offset: int) -> None:
+        if offset >= self._due:
+            self._due = offset + _BYTES_BETWEEN_REPORTS
+            report(self._stage, offset / self._size)
+
+
 class Document:
     """Parses on creation. `aliases` and `resources` give where each name's value is."""
 
@@ -113,6 +135,7 @@ class Document:
         self.aliases: dict[str, Span] = {}
         self.resources: dict[str, Span] = {}
         self.top = Region(len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0)
+        self._bookmark = Bookmark("Reading the text", data)
         self._parse(self.top, depth=0)
         for op in self.top.ops:
             if op.name[0] in "#!":
@@ -152,9 +175,10 @@ class Document:
                     raise self.unexpected(at)
                 op.end = filled
             at = token.end()
-            if not opened and (begun := self._begin(token, kind, op, depth)):
+            if kind in _STARTERS and not opened and (begun := self._begin(token, kind, op, depth)):
                 op = begun
                 region.ops.append(op)
+                self._bookmark.move_to(start)
                 continue
             if kind == "end" or (kind == "close" and not opened and data[start] == ord("}")):
                 self._finish(region, depth, opened, start)
@@ -201,7 +225,7 @@ class Document:
         results: tuple[str, ...] = ()
         if kind == "names" and token["definer"]:
             name, results = token["definer"], tuple(self._names(token))
-        elif kind in ("op", "label", "alias") and self._starts_op(token, kind, last, depth):
+        elif kind != "names" and self._starts_op(token, kind, last, depth):
             name = token[kind]
         else:
             return None
@@ -221,8 +245,11 @@ class Document:
 
     def _names(self, token: re.Match[bytes]) -> list[str]:
         """The first of several results goes by the bare name, as MLIR also allows."""
+        text = token["list"].decode(errors="replace")
+        if "#" not in text and ":" not in text and "/" not in text:
+            return text.replace(",", " ").split()
         names = []
-        for name, mark, number in _LISTED.findall(token["list"].decode(errors="replace")):
+        for name, mark, number in _LISTED.findall(text):
             if number and (len(number) > 9 or int(number) > MAX_RESULTS):
                 raise self.error(token.start("list"), f"an op has over {MAX_RESULTS:,} results")
             if mark == "#" and int(number):
@@ -279,6 +306,7 @@ class Document:
         at = start + len("{-#")
         while entry := _METADATA.match(self.data, at):
             at = entry.end()
+            self._bookmark.move_to(at)
             if entry[1]:
                 return at
             if entry[3]:

@@ -39,6 +39,8 @@ def uncommented(text: str) -> str:
 def expanded(document: Document, text: str) -> str:
     """Without comments, and with the document's aliases written out."""
     text = uncommented(text)
+    if not document.aliases or ("#" not in text and "!" not in text):
+        return text
     room = _LONGEST_EXPANSION
 
     def meaning(alias: re.Match[str]) -> str:
@@ -49,7 +51,7 @@ def expanded(document: Document, text: str) -> str:
         room -= end - start
         return uncommented(document.text(start, end)).strip()
 
-    for _ in range(8 if document.aliases else 0):
+    for _ in range(8):
         before, text = text, _ALIAS.sub(meaning, text)
         if text == before:
             break
@@ -66,7 +68,8 @@ def group_end(text: str, start: int) -> int:
     return len(text)
 
 
-def split(text: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def split(text: str) -> tuple[str, ...]:
     """At the commas outside brackets."""
     parts, depth, start = [], 0, 0
     for mark in _PUNCTUATION.finditer(text):
@@ -75,7 +78,7 @@ def split(text: str) -> list[str]:
             parts.append(text[start : mark.start()].strip())
             start = mark.end()
     last = text[start:].strip()
-    return [*parts, last] if parts or last else []
+    return (*parts, last) if parts or last else ()
 
 
 def leading_type(text: str, start: int = 0) -> str:
@@ -113,11 +116,11 @@ def function_type(text: str) -> Signature | None:
     between, arrow, results = (part.strip() for part in text[end:].partition("->"))
     if between or not arrow or not results or leading_type(results) != results:
         return None
-    return tuple(split(text[1 : end - 1])), _listed(results)
+    return split(text[1 : end - 1]), _listed(results)
 
 
 def _listed(types: str) -> tuple[str, ...]:
-    return tuple(split(types[1:-1])) if types.startswith("(") else (types,)
+    return split(types[1:-1]) if types.startswith("(") else (types,)
 
 
 def trailing(document: Document, op: Op, start: int) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
 from explorer.formats.onnx.tensors import all_nodes
 from explorer.formats.stamps import require_unchanged
 from explorer.patch import Edit
+from explorer.progress import awaited
 from explorer.recognise.sites import Site
 
 if TYPE_CHECKING:
@@ -66,7 +67,12 @@ def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
     execute = _executor(session, model.name)
 
     def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        results = execute(inputs)
+        if not probes:
+            # It may be timed, and is then stopped between two runs.
+            return execute(inputs, None)
+        control = ort.RunOptions()
+        stop = partial(setattr, control, "terminate", True)
+        results = awaited(partial(execute, inputs, control), stop)
         for probe, names in parts.items():
             results[probe] = np.concatenate([results.pop(name).ravel() for name in names])
         return results
@@ -124,21 +130,21 @@ def _fix_seeds(proto: ModelProto) -> None:
 
 def _executor(
     session: ort.InferenceSession, name: str
-) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+) -> Callable[[Mapping[str, Array], ort.RunOptions | None], dict[str, Array]]:
     outputs = session.get_outputs()
     names = [output.name for output in outputs]
     # onnxruntime converts no bfloat16 from or to NumPy.
     by_pointer = any(each.type == _BFLOAT16 for each in (*session.get_inputs(), *outputs))
     sequences = {each.name for each in session.get_inputs() if each.type.startswith("seq(")}
 
-    def execute(inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def execute(inputs: Mapping[str, Array], control: ort.RunOptions | None) -> dict[str, Array]:
         with refusals(name):
             if by_pointer:
                 feed = {key: _to_value(array) for key, array in inputs.items()}
-                results = list(map(_from_value, session.run_with_ort_values(names, feed)))
+                results = list(map(_from_value, session.run_with_ort_values(names, feed, control)))
             else:
                 results = session.run(
-                    names, {**inputs, **{key: list(inputs[key]) for key in sequences}}
+                    names, {**inputs, **{key: list(inputs[key]) for key in sequences}}, control
                 )
         return dict(part for pair in zip(names, results, strict=True) for part in _tensors(*pair))
 

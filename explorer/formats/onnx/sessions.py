@@ -15,6 +15,7 @@ import onnxruntime as ort
 from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.onnx.lending import lend_weights
 from explorer.formats.onnx.tensors import all_tensors, external_entry, external_file, is_external
+from explorer.progress import awaited
 
 ENGINE = f"onnxruntime {ort.__version__}"
 NO_OPTIMIZER = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -72,9 +73,15 @@ def open_session(
             )
             content = light.SerializeToString()
             content += addition.SerializeToString() if addition else b""
-            session = ort.InferenceSession(content, options, list(providers), enable_fallback=False)
-            session.lent_weights = lent
-            return session
+
+            def create() -> ort.InferenceSession:
+                made = ort.InferenceSession(
+                    content, options, list(providers), enable_fallback=False
+                )
+                made.lent_weights = lent
+                return made
+
+            return awaited(create, lambda: options.set_load_cancellation_flag(True))
     except CannotRunError as error:
         # A caller with no folder may have handed over the weights in its options.
         about_weights = folder or "external data" in str(error).lower()

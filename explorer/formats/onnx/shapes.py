@@ -14,12 +14,14 @@ from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, ValueInfoPr
 from explorer.formats.onnx.targets import CONTRIB
 from explorer.formats.onnx.tensors import all_nodes, bodies_of, dtype_code, dtype_name, is_external
 from explorer.graph import Dim, Graph, TensorType, Value
+from explorer.progress import tracked
 
 if TYPE_CHECKING:
     from explorer.formats.onnx.view import OnnxGraph
 
 # Inference reads the contents of shapes, axes and scales, which are never longer than this.
 _LONGEST_READ = 128
+_STAGE = "Inferring the shapes"
 # onnx cannot infer through onnxruntime's own ops, so each stands in as one with the same result.
 _STAND_INS = {
     "QuickGelu": ("Identity", 1),
@@ -147,7 +149,7 @@ def _without_weights(graph: OnnxGraph) -> ModelProto:
     own_imports = () if isinstance(native, GraphProto) else native.opset_import
     imports = {each.domain: each for each in chain(source.opset_import, own_imports)}
     light.opset_import.extend(imports.values())
-    light.graph.node.extend([node.native for node in graph.nodes])
+    light.graph.node.extend([node.native for node in tracked(graph.nodes, _STAGE)])
     light.graph.value_info.extend(native.value_info)
     if isinstance(native, GraphProto):
         light.graph.input.extend(native.input)
@@ -173,7 +175,7 @@ def _called(graph: OnnxGraph) -> list[FunctionProto]:
 
 def _add_initializers(graph: OnnxGraph, light: GraphProto) -> None:
     inputs = {value.name for value in graph.inputs}
-    for name, tensor in graph.initializers.items():
+    for name, tensor in tracked(graph.initializers.items(), _STAGE):
         # What a caller may feed must not decide a shape.
         if name in inputs and graph.model.native.ir_version >= 4:
             continue

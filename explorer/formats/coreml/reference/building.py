@@ -49,9 +49,13 @@ class Builder(ABC):
 
     def __init__(self) -> None:
         self.large: dict[str, Array] = {}
-        self._nodes: list[onnx.NodeProto] = []
-        self._outermost = self._nodes
-        self._initializers: list[TensorProto] = []
+        # Filled in place, since putting a large model together at the end copies it twice.
+        opsets = [helper.make_opsetid("", _OPSET)]
+        self._model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=opsets)
+        self._model.graph.name = "reference"
+        self._outermost = self._model.graph.node
+        self._nodes: Any = self._outermost
+        self._initializers = self._model.graph.initializer
         self._numbers = count()
 
     @abstractmethod
@@ -113,13 +117,10 @@ class Builder(ABC):
             self._nodes = outer
 
     def model(self, inputs: Sequence[tuple[str, str]], outputs: Sequence[str]) -> onnx.ModelProto:
-        """`inputs` are names with their dtypes."""
-        untyped = [onnx.ValueInfoProto(name=name) for name in outputs]
-        graph = helper.make_graph(
-            self._nodes, "reference", declared(inputs), untyped, self._initializers
-        )
-        opsets = [helper.make_opsetid("", _OPSET)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        """Ends the building. `inputs` are names with their dtypes."""
+        self._model.graph.input.extend(declared(inputs))
+        self._model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        return self._model
 
 
 def declared(tensors: Sequence[tuple[str, str]]) -> list[onnx.ValueInfoProto]:

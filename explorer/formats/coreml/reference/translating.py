@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from explorer.errors import CannotRunError, ExplorerError
-from explorer.formats.coreml.calls import Argument, Call, call_of
+from explorer.formats.coreml.calls import Argument, Call, Pace, call_of
 from explorer.formats.coreml.formulas import ELEMENTWISE, TESTS, formula_of
 from explorer.formats.coreml.network import NetworkGraph
 from explorer.formats.coreml.reference import compressed, elementwise, networks, shaping
@@ -20,6 +20,7 @@ from explorer.formats.coreml.reference.building import (
     declared,
 )
 from explorer.graph import Constant, Graph, Node, Value
+from explorer.progress import tracked
 
 RULES = {**elementwise.RULES, **shaping.RULES, **networks.RULES}
 _STRUCTURAL = {"cond", "while_loop", "classify", "read_state", "write_state"}
@@ -64,15 +65,18 @@ class Translator(Builder):
 
     def translate(self, graphs: Sequence[Graph]) -> None:
         """Raises CannotRunError, which names every op that is not covered."""
-        missing = {node.op: node for g in graphs for node in g.walk() if not _is_covered(node)}
+        nodes = tracked([node for graph in graphs for node in graph.walk()], "Looking at the ops")
+        missing = {node.op: node for node in nodes if not _is_covered(node)}
         if missing:
             listed = ", ".join(f"{op} (`{node.id}`)" for op, node in missing.items())
             raise CannotRunError(f"the reference evaluation does not cover {listed}.")
+        self._pace = Pace("Preparing to run", sum(len(graph.nodes) for graph in graphs))
         for graph in graphs:
             self._block(graph)
 
     def _block(self, graph: Graph) -> None:
         for node in graph.nodes:
+            self._pace.step(graph)
             if not (node.outputs and node.outputs[0].constant):
                 try:
                     self.names.update(zip(node.outputs, self._node(node), strict=True))

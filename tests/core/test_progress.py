@@ -1,0 +1,163 @@
+"""Long work can be watched, and stopped at any report with nothing lost."""
+
+import gc
+import signal
+import threading
+import weakref
+from itertools import count
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import numpy_helper
+
+import explorer
+from explorer import collecting, loading, progress
+from explorer.decisions import History
+from explorer.progress import awaited, report, shown, tracked, watched
+from tests.drawing.models import layers
+from tests.support import case
+from tests.watchers import Stop, stopping_at
+
+SITES = 260
+MODEL = layers([1.702] * SITES)
+
+
+def facts(session):
+    decided = [site.decision for site in session.sites]
+    saved = session.result().SerializeToString()
+    return decided, session.target, session.can_undo, session.can_redo, saved
+
+
+@given(st.integers(0, 1500))
+def test_tracking_keeps_the_items_and_reports_the_share_done(length):
+    seen, reports = [], []
+    with watched(lambda stage, fraction: reports.append((fraction, len(seen) / length))):
+        for item in tracked(range(length), "Counting"):
+            seen.append(item)
+    assert seen == list(range(length))
+    assert all(said == true for said, true in reports)
+    assert len(reports) >= length // 300
+
+
+WORK = {
+    "apply_all": lambda session: session.apply_all().summary,
+    "repair_all": lambda session: session.repair_all().summary,
+    "lower_all": lambda session: session.lower_all().summary,
+    "reject": lambda session: session.reject(session.sites).summary,
+    "undo": lambda session: session.undo(),
+    "target": lambda session: setattr(session, "target", "onnx"),
+    "check": lambda session: session.check().summary,
+    "diagnose": lambda session: session.diagnose().summary,
+    "partitions": lambda session: session.partitions().summary,
+}
+
+
+def prepared(name):
+    session = explorer.load(MODEL)
+    if name not in ("apply_all", "repair_all"):
+        session.apply_all()
+    return session
+
+
+@pytest.mark.parametrize("name", WORK)
+@settings(max_examples=4)
+@given(share=st.floats(0, 1))
+def test_work_stopped_at_any_report_changes_nothing_and_can_be_repeated(name, share):
+    undisturbed, session, reports = prepared(name), prepared(name), []
+    with watched(lambda *told: reports.append(told)):
+        expected = WORK[name](undisturbed)
+    # How often a library call is polled depends on the clock, and it repeats the last report.
+    distinct = len(set(reports))
+    with pytest.raises(Stop), stopping_at(round(share * (distinct - 1))):
+        WORK[name](session)
+    assert facts(session) == facts(prepared(name))
+    assert WORK[name](session) == expected
+    assert facts(session) == facts(undisturbed)
+
+
+def test_a_save_stopped_at_any_report_leaves_the_old_files(tmp_path):
+    model = layers([1.702] * 70)
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(2**19, "f"), "large"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    (old := tmp_path / "out.onnx").write_bytes(b"precious")
+    session, before = explorer.load(tmp_path / "m.onnx"), set(tmp_path.iterdir())
+    for stops in count():
+        try:
+            with stopping_at(stops):
+                session.save(old)
+            break
+        except Stop:
+            assert (set(tmp_path.iterdir()), old.read_bytes()) == (before, b"precious")
+    assert stops > 2
+    assert len(explorer.load(old).sites) == 70
+
+
+def test_an_interrupt_waits_until_a_decision_is_whole(monkeypatch):
+    session, told, record = explorer.load(layers([1.702] * 3)), [], History.record
+
+    def interrupted(history, decisions):
+        step = record(history, decisions)
+        signal.raise_signal(signal.SIGINT)
+        return step
+
+    session.observe(lambda: told.append(len(session.draft.edits)))
+    monkeypatch.setattr(History, "record", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        session.apply_all()
+    assert ([site.decision for site in session.sites], told) == (["applied"] * 3, [3])
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_call_to_a_library_is_cancelled_and_not_waited_for():
+    cancelled, released = threading.Event(), threading.Event()
+    with pytest.raises(Stop), stopping_at(0):
+        awaited(released.wait, cancelled.set)
+    released.set()
+    assert cancelled.is_set()
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_only_a_terminal_gets_a_bar(is_terminal, monkeypatch, capsys):
+    drawn = threading.Event()
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "printable", lambda stage: drawn.set() or stage)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    with shown():
+        report("Counting", 0.25)
+        assert drawn.wait(30)
+    out, err = capsys.readouterr()
+    assert (out, "Counting  25%" in err, bool(err)) == ("", is_terminal, is_terminal)
+
+
+@pytest.mark.parametrize("decide", ["apply", "substitute"])
+def test_a_warning_points_at_the_users_line(decide):
+    session = explorer.load(case("overridable_alpha"))
+    with pytest.warns(explorer.ExplorerWarning) as caught:
+        getattr(session, decide)(session.sites[0], *["gelu"] * (decide == "substitute"))
+    assert {each.filename for each in caught} == {__file__}
+
+
+def test_discarded_models_do_not_pile_up(monkeypatch):
+    model = layers([1.702])
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(2**18, "f"), "large"))
+    monkeypatch.setattr(collecting, "_WORTH_COLLECTING", 2**21)
+    monkeypatch.setattr(loading, "_OPENED", collecting.Ledger())
+    gc.disable()
+    try:
+        opened = [weakref.ref(explorer.load(model).model) for _ in range(12)]
+        assert sum(each() is not None for each in opened) <= 2
+    finally:
+        gc.enable()
+
+
+def test_what_a_program_froze_stays_frozen():
+    gc.freeze()
+    try:
+        with collecting.collector_paused(lasting=True):
+            made = [[] for _ in range(30_000)]
+        assert len(made) < gc.get_freeze_count()
+    finally:
+        gc.unfreeze()
