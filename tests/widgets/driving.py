@@ -12,9 +12,9 @@ def post(widget, *command):
     """Returns at once, with the threads that the command started."""
     before = set(threading.enumerate())
     widget._handle_custom_msg({"do": list(command), "request": "test:1", "theme": "light"}, [])
-    return [
-        each for each in set(threading.enumerate()) - before if each.name.startswith("explorer")
-    ]
+    started = set(threading.enumerate()) - before
+    # A library's thread belongs to one of the others, which may not have started it yet.
+    return [each for each in started if re.match("explorer: (?!library)", each.name)]
 
 
 def send(widget, *command):

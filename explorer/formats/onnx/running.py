@@ -20,7 +20,7 @@ from explorer.dtypes import Array
 from explorer.formats.base import Runner, SiteKernels
 from explorer.formats.onnx.isolating import isolated
 from explorer.formats.onnx.probing import expose_nested
-from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
+from explorer.formats.onnx.sessions import ENGINE, NESTING_OPS, open_session, refusals
 from explorer.formats.onnx.tensors import all_nodes
 from explorer.formats.stamps import require_unchanged
 from explorer.patch import Edit
@@ -35,6 +35,7 @@ _RANDOM_OPS = frozenset(
     | {"Bernoulli", "Dropout"}
 )
 _BFLOAT16 = "tensor(bfloat16)"
+_SMALL_INPUT_ELEMENTS = 2**20
 
 
 def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
@@ -70,9 +71,12 @@ def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
         if not probes:
             # It may be timed, and is then stopped between two runs.
             return execute(inputs, None)
-        control = ort.RunOptions()
-        stop = partial(setattr, control, "terminate", True)
-        results = awaited(partial(execute, inputs, control), stop)
+        if session.is_small and sum(map(np.size, inputs.values())) < _SMALL_INPUT_ELEMENTS:
+            results = execute(inputs, None)
+        else:
+            control = ort.RunOptions()
+            stop = partial(setattr, control, "terminate", True)
+            results = awaited(partial(execute, inputs, control), stop)
         for probe, names in parts.items():
             results[probe] = np.concatenate([results.pop(name).ravel() for name in names])
         return results
@@ -111,7 +115,7 @@ def _main_tensors(proto: ModelProto) -> set[str]:
 
 def _has_random_ops(proto: ModelProto) -> bool:
     ops = {node.op_type for node in proto.graph.node}
-    nests = proto.functions or not ops.isdisjoint(("If", "Loop", "Scan"))
+    nests = proto.functions or not ops.isdisjoint(NESTING_OPS)
     return bool(nests or ops & _RANDOM_OPS) and any(map(_needs_seed, all_nodes(proto)))
 
 

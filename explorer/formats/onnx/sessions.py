@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from math import prod
 from pathlib import Path
 
 import onnx
@@ -19,10 +20,13 @@ from explorer.progress import awaited
 
 ENGINE = f"onnxruntime {ort.__version__}"
 NO_OPTIMIZER = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+NESTING_OPS = frozenset({"If", "Loop", "Scan"})
 
 _CPU = ("CPUExecutionProvider",)
 _FATAL_ONLY = 4
 _LONGEST_CAUSE = 400
+_SMALL_NODES = 2000
+_SMALL_BYTES = 2**26
 # The status code, and the C++ file and signature that come before the words.
 _PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ .*?\) (?:const )?")
 _CAUSES = {
@@ -68,19 +72,22 @@ def open_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         with refusals(name):
-            light, lent = (
-                lend_weights(proto, options) if tuple(providers) == _CPU else (proto, None)
-            )
+            on_cpu = tuple(providers) == _CPU
+            light, lent = lend_weights(proto, options) if on_cpu else (proto, None)
             content = light.SerializeToString()
             content += addition.SerializeToString() if addition else b""
+
+            is_small = on_cpu and len(content) < _SMALL_BYTES and _is_small(light)
 
             def create() -> ort.InferenceSession:
                 made = ort.InferenceSession(
                     content, options, list(providers), enable_fallback=False
                 )
-                made.lent_weights = lent
+                made.lent_weights, made.is_small = lent, is_small
                 return made
 
+            if is_small:
+                return create()
             return awaited(create, lambda: options.set_load_cancellation_flag(True))
     except CannotRunError as error:
         # A caller with no folder may have handed over the weights in its options.
@@ -88,6 +95,17 @@ def open_session(
         if about_weights and (fault := _fault_in_weights(proto, folder)):
             raise CannotRunError(f"Cannot run {name}: {fault}.") from error
         raise
+
+
+def _is_small(proto: onnx.ModelProto) -> bool:
+    """Too soon done to need a thread that can be left, whose fresh memory costs a third more."""
+    graph = proto.graph
+    return (
+        len(graph.node) <= _SMALL_NODES
+        and not proto.functions
+        and NESTING_OPS.isdisjoint(node.op_type for node in graph.node)
+        and 4 * sum(prod(tensor.dims[:]) for tensor in graph.initializer) < _SMALL_BYTES
+    )
 
 
 @contextmanager
