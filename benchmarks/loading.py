@@ -16,16 +16,19 @@ from onnx import helper, numpy_helper
 
 REPEATS = 7
 HARNESS = """
-import json, sys, time
+import json, resource, sys, time
 import explorer, explorer.formats.onnx.saving, onnxruntime
 onnxruntime.set_default_logger_severity(3)
 path = sys.argv[1]
 def peak():
     status = open("/proc/self/status").read()
     return int(status.split("VmHWM:")[1].split()[0])
-memory, start = peak(), time.perf_counter()
+def in_system():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_stime
+memory, system, start = peak(), in_system(), time.perf_counter()
 {}
-print(json.dumps([time.perf_counter() - start, peak() - memory]))
+seconds = time.perf_counter() - start
+print(json.dumps([seconds, peak() - memory, seconds - (in_system() - system)]))
 """
 LOAD = "explorer.load(path)"
 LOAD_SWISH = "explorer.load(path, activations=['swish'])"
@@ -34,7 +37,9 @@ WHOLE_JOB = "s = explorer.load(path); s.apply_all(); s.save(path + '.fused.onnx'
 
 
 def best(*jobs):
-    """For each (statement, path): the least seconds and added KiB, taken in turns."""
+    """For each (statement, path), taken in turns: the least seconds, added KiB, and seconds
+    without the operating system's, which on a virtual machine go mostly to fresh memory.
+    """
 
     def once(statement, path):
         command = [sys.executable, "-c", HARNESS.format(statement), str(path)]
@@ -76,7 +81,8 @@ def main():
         small, large = best(*((WHOLE_JOB, path) for path in paths))
     print(
         f"load, apply all and save, 10,000 to 100,000 nodes: {small[0]:.2f} s to {large[0]:.2f} s, "
-        f"{large[0] / small[0]:.1f}x the time and {large[1] / small[1]:.1f}x the memory"
+        f"{large[0] / small[0]:.1f}x the time and {large[1] / small[1]:.1f}x the memory; "
+        f"{large[2] / small[2]:.1f}x the time without the operating system's"
     )
 
 

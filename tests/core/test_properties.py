@@ -1,10 +1,12 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import explorer
+from explorer.formats.onnx.building import build_graphs, require_linkable
+from explorer.formats.onnx.reading import read
 from explorer.patch import Patch
 from tests.core.spell import feeds, spell
 from tests.support import run
@@ -118,3 +120,24 @@ def test_a_patch_worked_out_by_difference_is_the_one_worked_out_afresh(model, da
         patch, fresh = Patch(edits, like=patch), Patch(edits)
         for part in ("edits", "removed", "unused"):
             assert getattr(patch, part) == getattr(fresh, part)
+
+
+names = st.sampled_from(["", "x", "w", "a", "b", "c"])
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(*[st.lists(names, max_size=2)] * 2), max_size=3), names)
+def test_the_quick_check_of_a_saved_graph_refuses_what_opening_refuses(wiring, output):
+    proto = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float x) => (float y) <float w = {1}> {}'
+    )
+    proto.graph.output[0].name = output
+    proto.graph.node.extend(onnx.helper.make_node("Op", *ends) for ends in wiring)
+
+    def refusal(check):
+        try:
+            check(read(proto))
+        except explorer.ExplorerError as error:
+            return str(error)
+
+    assert refusal(require_linkable) == refusal(build_graphs)

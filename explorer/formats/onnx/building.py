@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from onnx import GraphProto
+from onnx import GraphProto, NodeProto
 
 from explorer.errors import ExplorerError
-from explorer.formats.onnx.tensors import bodies_of
+from explorer.formats.onnx.tensors import CONTROL_FLOW, bodies_of
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Graph, Node, Value
 from explorer.progress import tracked
@@ -20,12 +21,34 @@ if TYPE_CHECKING:
 DEEPEST_CALLS = 64
 # Shape inference and onnxruntime expand every call, which can double the work at each level.
 MOST_EXPANDED_NODES = 5_000_000
-_CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
 
 def build_graphs(model: OnnxModel) -> list[OnnxGraph]:
     """The main graph, then the functions."""
     return _Builder(model).build()
+
+
+def require_linkable(model: OnnxModel) -> None:
+    """Raises what building would. One flat graph in order passes on its names, in little memory."""
+    graph = model.native.graph
+    known = {"", *(each.name for each in chain(graph.input, graph.initializer))}
+    for node in tracked(graph.node, "Verifying"):
+        if not known.issuperset(node.input[:]) or _nests(node):
+            break
+        results = node.output[:]
+        size_if_new = len(known) + len(results) - results.count("")
+        known.update(results)
+        if len(known) < size_if_new:
+            break
+    else:
+        known.remove("")
+        if not model.native.functions and known.issuperset(each.name for each in graph.output):
+            return
+    build_graphs(model)
+
+
+def _nests(node: NodeProto) -> bool:
+    return bool(node.domain or node.op_type in CONTROL_FLOW) and any(bodies_of(node))
 
 
 class _Builder:
@@ -109,7 +132,7 @@ class _Builder:
                 value.consumers.append(node)
             if self.functions:
                 self._link_call(node)
-            if node.domain or node.op in _CONTROL_FLOW:
+            if node.domain or node.op in CONTROL_FLOW:
                 node.bodies = tuple(self._body(node, *body) for body in bodies_of(native))
                 reads = tuple(node.reads())
             for value in reads:

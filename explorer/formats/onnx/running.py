@@ -20,8 +20,8 @@ from explorer.dtypes import Array
 from explorer.formats.base import Runner, SiteKernels
 from explorer.formats.onnx.isolating import isolated
 from explorer.formats.onnx.probing import expose_nested
-from explorer.formats.onnx.sessions import ENGINE, NESTING_OPS, open_session, refusals
-from explorer.formats.onnx.tensors import all_nodes
+from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
+from explorer.formats.onnx.tensors import CONTROL_FLOW, all_nodes
 from explorer.formats.stamps import require_unchanged
 from explorer.patch import Edit
 from explorer.progress import awaited
@@ -115,7 +115,7 @@ def _main_tensors(proto: ModelProto) -> set[str]:
 
 def _has_random_ops(proto: ModelProto) -> bool:
     ops = {node.op_type for node in proto.graph.node}
-    nests = proto.functions or not ops.isdisjoint(NESTING_OPS)
+    nests = proto.functions or not ops.isdisjoint(CONTROL_FLOW)
     return bool(nests or ops & _RANDOM_OPS) and any(map(_needs_seed, all_nodes(proto)))
 
 

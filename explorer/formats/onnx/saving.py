@@ -16,11 +16,12 @@ from google.protobuf.message import EncodeError
 from onnx.serialization import registry
 
 from explorer.errors import ExplorerError, warn
-from explorer.formats import FORMAT_BY_SUFFIX, open_model
+from explorer.formats import FORMAT_BY_SUFFIX
 from explorer.formats.files import protect_sources, staging
 from explorer.formats.onnx import weight_files
+from explorer.formats.onnx.building import require_linkable
 from explorer.formats.onnx.faithful_text import faithful_text
-from explorer.formats.onnx.reading import TEXT_SUFFIXES
+from explorer.formats.onnx.reading import TEXT_SUFFIXES, read
 from explorer.formats.stamps import require_unchanged
 
 if TYPE_CHECKING:
@@ -138,9 +139,8 @@ def _serialize(proto: onnx.ModelProto) -> bytes | None:
 
 def _verify(staged: Path, proto: onnx.ModelProto, path: Path) -> None:
     try:
-        reopened = open_model(staged)
-        # Listing the nodes links them, which finds a dangling input or a cycle.
-        len(reopened.nodes)
+        reopened = read(staged)
+        require_linkable(reopened)
     except ExplorerError as error:
         cause = str(error).replace(str(staged), path.name)
         raise ExplorerError(f"Did not write {path}: it would not open again. {cause}") from error

@@ -15,12 +15,17 @@ import onnxruntime as ort
 
 from explorer.errors import CannotRunError, ExplorerError
 from explorer.formats.onnx.lending import lend_weights
-from explorer.formats.onnx.tensors import all_tensors, external_entry, external_file, is_external
+from explorer.formats.onnx.tensors import (
+    CONTROL_FLOW,
+    all_tensors,
+    external_entry,
+    external_file,
+    is_external,
+)
 from explorer.progress import awaited
 
 ENGINE = f"onnxruntime {ort.__version__}"
 NO_OPTIMIZER = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-NESTING_OPS = frozenset({"If", "Loop", "Scan"})
 
 _CPU = ("CPUExecutionProvider",)
 _FATAL_ONLY = 4
@@ -103,7 +108,7 @@ def _is_small(proto: onnx.ModelProto) -> bool:
     return (
         len(graph.node) <= _SMALL_NODES
         and not proto.functions
-        and NESTING_OPS.isdisjoint(node.op_type for node in graph.node)
+        and CONTROL_FLOW.isdisjoint(node.op_type for node in graph.node)
         and 4 * sum(prod(tensor.dims[:]) for tensor in graph.initializer) < _SMALL_BYTES
     )
 

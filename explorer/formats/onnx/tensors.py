@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from math import prod
 from pathlib import Path, PureWindowsPath
@@ -20,6 +20,9 @@ from onnx import (
 
 from explorer.dtypes import Array
 from explorer.errors import ExplorerError, file_errors
+from explorer.progress import tracked
+
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
 
 @cache
@@ -43,9 +46,9 @@ def bodies_of(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
             yield f"{attribute.name}[{place}]", body
 
 
-def _nested_graphs(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
-    for node in nodes:
-        for _, body in bodies_of(node):
+def _nested_graphs(nodes: Collection[NodeProto]) -> Iterator[GraphProto]:
+    for node in tracked(nodes, "Looking through the nodes"):
+        for _, body in bodies_of(node) if node.attribute else ():
             yield body
             yield from _nested_graphs(body.node)
 
@@ -72,10 +75,12 @@ def all_nodes(proto: ModelProto) -> Iterator[NodeProto]:
 def all_tensors(proto: ModelProto) -> Iterator[TensorProto]:
     """Initializers and attribute values, dense or the parts of sparse ones."""
     sparse: list[SparseTensorProto] = []
-    for graph in all_graphs(proto):
+    graphs = list(all_graphs(proto))
+    for graph in graphs:
         yield from graph.initializer
         sparse += graph.sparse_initializer
-    attributes = [attribute for node in all_nodes(proto) for attribute in node.attribute]
+    nodes = (node for owner in (*graphs, *proto.functions) for node in owner.node)
+    attributes = [attribute for node in nodes for attribute in node.attribute[:]]
     attributes += [default for each in proto.functions for default in each.attribute_proto]
     for attribute in attributes:
         if attribute.HasField("t"):
