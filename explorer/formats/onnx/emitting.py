@@ -144,7 +144,7 @@ class Builder:
 
     def _fresh(self, stem: str) -> str:
         name, count = stem, 0
-        while name in self._names or name in self.model.names:
+        while name in self._names or name in self.model.reserved_names:
             count += 1
             name = f"{stem}_{count}"
         self._names.add(name)

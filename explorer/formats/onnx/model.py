@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import chain
 from math import prod
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -51,11 +53,12 @@ class OnnxModel(Model):
         return build_graphs(self)
 
     @cached_property
-    def names(self) -> frozenset[str]:
-        """Every name that a new node or tensor must avoid."""
-        bodies = (body for node in self.nodes.values() for body in node.bodies)
+    def reserved_names(self) -> frozenset[str]:
+        """What a new node or tensor must avoid. Each of those has `__` in its name."""
+        bodies = [body for node in self.walk() for body in node.bodies]
         scopes = (graph.values for graph in (*self.graphs, *bodies))
-        return frozenset(self.nodes).union(*scopes)
+        names = chain(map(attrgetter("id"), self.walk()), *scopes)
+        return frozenset([name for name in names if "__" in name])
 
     def bytes_held(self) -> int:
         copied = () if self.path else self.native.graph.initializer

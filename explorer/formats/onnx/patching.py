@@ -24,11 +24,11 @@ def patched_proto(model: OnnxModel, patch: Patch) -> ModelProto:
     for edit in patch.edits.values():
         assert isinstance(edit.root.graph, OnnxGraph)
         added.setdefault(edit.root.graph.top, []).extend(edit.nodes)
-    touched = _with_enclosing({node.graph for node in (*patch.edits, *patch.removed)})
+    lost = _lost_names(patch)
     copies: list[GraphProto | FunctionProto] = [proto.graph, *proto.functions]
     for graph, copy in zip(model.graphs, copies, strict=True):
-        if graph in touched:
-            _rewrite(graph, copy, patch, touched)
+        if graph in lost:
+            _rewrite(graph, copy, patch, lost)
         domains = {node.domain for node in added.get(graph, ())}
         _import(proto, domains, model)
         if isinstance(copy, FunctionProto):
@@ -50,13 +50,27 @@ def _opset_needed(edit: Edit) -> int:
     return 0 if fused.domain else first_opset(fused.op, fused.inputs[0].dtype) or 0
 
 
+def _lost_names(patch: Patch) -> dict[Graph, set[str]]:
+    """For each graph that is touched, the tensors that it no longer has."""
+    touched = _with_enclosing({node.graph for node in (*patch.edits, *patch.removed)})
+    lost: dict[Graph, set[str]] = {graph: set() for graph in touched}
+    for node in patch.removed:
+        lost[node.graph].update([value.name for value in node.outputs])
+    # An initializer that is also an input stays, since the inputs must.
+    inputs = {value for graph in touched for value in graph.inputs}
+    for value in patch.unused - inputs:
+        if not value.producer:
+            lost[value.graph].add(value.name)
+    return lost
+
+
 def _with_enclosing(graphs: set[Graph]) -> set[Graph]:
     outer = {graph.owner.graph for graph in graphs if graph.owner}
     return graphs | _with_enclosing(outer) if outer else graphs
 
 
 def _rewrite(
-    graph: Graph, copy: GraphProto | FunctionProto, patch: Patch, touched: set[Graph]
+    graph: Graph, copy: GraphProto | FunctionProto, patch: Patch, lost: dict[Graph, set[str]]
 ) -> None:
     nodes = list(patch.nodes(graph))
     del copy.node[:]
@@ -64,16 +78,9 @@ def _rewrite(
     for place, node in enumerate(nodes):
         if node.bodies:
             for body, (_, body_copy) in zip(node.bodies, bodies_of(copy.node[place]), strict=True):
-                if body in touched:
-                    _rewrite(body, body_copy, patch, touched)
-    # An initializer that is also an input stays, since the inputs must.
-    inputs = set(graph.inputs)
-    gone = {
-        name
-        for name, value in graph.values.items()
-        if value.producer in patch.removed
-        or (value in patch.unused and not value.producer and value not in inputs)
-    }
+                if body in lost:
+                    _rewrite(body, body_copy, patch, lost)
+    gone = lost[graph]
     _discard(copy.value_info, [info.name in gone for info in copy.value_info])
     if isinstance(copy, GraphProto):
         _discard(copy.initializer, [each.name in gone for each in copy.initializer])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def expose_nested(scratch: OnnxModel, probes: Collection[str]) -> dict[str, list[str]]:
     """Changes `scratch.native`. Returns, for each probe that can be had, its new outputs."""
     bodies = [body for node in scratch.walk() for body in node.bodies]
-    wanted, exposer = set(probes), _Exposer(scratch.names)
+    wanted, exposer = set(probes), _Exposer(scratch.reserved_names)
     exposed = {
         value.id: exposer.lift(graph, exposer.cast(graph, value.name), varies=False)
         for graph in (*scratch.graphs, *bodies)
