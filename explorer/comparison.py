@@ -129,7 +129,7 @@ def compare(
     ):
         new = load(alike)
     with shown(progress):
-        check = check_models(old.model, new.model, inputs, seed, progress)
+        check = check_models(old.model, new.model, inputs, seed)
     counterparts = _counterparts(old, new, check)
     fates = {site: _fate(site, counterpart) for site, counterpart in counterparts.items()}
     for site in _absorbed([site for site, fate in fates.items() if fate == "gone"], old, new):

@@ -26,7 +26,13 @@ SECONDS_BETWEEN_UPDATES = 0.1
 QUIET_SECONDS = 0.5
 _STRIDE = 256
 _WATCHER: ContextVar[Progress | None] = ContextVar("watcher", default=None)
-_LATEST: ContextVar[tuple[str, float]] = ContextVar("latest", default=("", 0.0))
+_START = ("Working", 0.0)
+_LATEST: ContextVar[tuple[str, float]] = ContextVar("latest", default=_START)
+_MILESTONE: ContextVar[tuple[str, float]] = ContextVar("milestone", default=_START)
+
+
+class Stopped(BaseException):
+    """Unwinds work from one of its reports, past handlers of ordinary errors."""
 
 
 def no_progress(stage: str, fraction: float) -> None:
@@ -37,6 +43,12 @@ def report(stage: str, fraction: float) -> None:
     if watcher := _WATCHER.get():
         _LATEST.set((stage, fraction))
         watcher(stage, fraction)
+
+
+def milestone(stage: str, fraction: float) -> None:
+    """A report whose fraction is of the whole job, where a loop's is of that loop."""
+    _MILESTONE.set((stage, fraction))
+    report(stage, fraction)
 
 
 def tracked(items: Collection[T], stage: str) -> Iterable[T]:
@@ -52,19 +64,31 @@ def tracked(items: Collection[T], stage: str) -> Iterable[T]:
     return chain.from_iterable(strides(iter(items)))
 
 
-def awaited(work: Callable[[], T], cancel: Callable[[], object], stage: str = "") -> T:
-    """One long call to a library, made on another thread so that this one can be stopped.
+def awaited(
+    work: Callable[[], T], cancel: Callable[[], object] | None = None, stage: str = ""
+) -> T:
+    """Long calls to a library, made on another thread so that this one can be stopped.
 
     The library does not say how far it is, so the last report is repeated, as `stage` if given.
+    Work that was left ends at its own next report.
     """
-    latest, fraction = _LATEST.get()
-    pool = ThreadPoolExecutor(1, "explorer: library")
+    previous, fraction = _LATEST.get()
+    reports, left = [(stage or previous, fraction)], Event()
+
+    def relay(stage: str, fraction: float) -> None:
+        if left.is_set():
+            raise Stopped
+        reports[0] = stage, fraction
+
+    pool = ThreadPoolExecutor(1, "explorer: library", _WATCHER.set, (relay,))
     try:
         future = pool.submit(work)
         while not wait([future], SECONDS_BETWEEN_UPDATES).done:
-            report(stage or latest, fraction)
+            report(*reports[0])
     except BaseException:
-        cancel()
+        left.set()
+        if cancel:
+            cancel()
         raise
     finally:
         pool.shutdown(wait=False)
@@ -74,7 +98,7 @@ def awaited(work: Callable[[], T], cancel: Callable[[], object], stage: str = ""
 @contextmanager
 def watched(watcher: Progress) -> Iterator[None]:
     token = _WATCHER.set(watcher)
-    _LATEST.set(("", 0.0))
+    _LATEST.set(_START)
     try:
         yield
     finally:
@@ -101,9 +125,33 @@ def uninterrupted() -> Iterator[None]:
 def shown(own: Progress | None = None) -> Iterator[None]:
     """Draws a bar once the work takes long, unless it is watched or has its `own` display."""
     with ExitStack() as cleanup:
-        if _WATCHER.get() is None:
-            cleanup.enter_context(watched(no_progress if own else _Bar(cleanup)))
+        if own:
+            cleanup.enter_context(_telling(own))
+        elif _WATCHER.get() is None:
+            cleanup.enter_context(watched(_Bar(cleanup)))
         yield
+
+
+@contextmanager
+def _telling(callback: Progress) -> Iterator[None]:
+    """At each report it hears the last milestone. What it raises reaches the caller as it is."""
+    raised = []
+
+    def tell(stage: str, fraction: float) -> None:
+        try:
+            callback(*_MILESTONE.get())
+        except Exception as error:
+            raised.append(error)
+            raise Stopped from None
+
+    _MILESTONE.set(_START)
+    try:
+        with watched(tell):
+            yield
+    except Stopped:
+        if not raised:
+            raise
+        raise raised[0] from None
 
 
 class _Bar:

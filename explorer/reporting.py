@@ -15,7 +15,7 @@ from explorer.drawing.plots import sweep_svg
 from explorer.errors import ExplorerError
 from explorer.formats.files import FilePath, full_path, protect_sources, write_atomically
 from explorer.numerics import Inputs
-from explorer.progress import Progress, report, shown
+from explorer.progress import Progress, milestone, shown
 from explorer.recognise.sites import Site
 from explorer.session import Session
 
@@ -41,20 +41,17 @@ def write_report(
         raise ExplorerError(f"{destination}: a report's name ends in .html.")
     protect_sources(destination, [session.model.path])
     with shown(progress):
-        page = _Report(session, backend, inputs, progress).page()
+        page = _Report(session, backend, inputs).page()
     write_atomically(destination, page.encode())
     return destination
 
 
 class _Report:
-    def __init__(
-        self, session: Session, backend: str | None, inputs: Inputs, progress: Progress | None
-    ) -> None:
+    def __init__(self, session: Session, backend: str | None, inputs: Inputs) -> None:
         self.session = session
-        self.progress = progress or report
         original = Draft(session.model, session.sites, {}, {}, session.target)
         self.diagnoses = diagnose(original, backend, None)
-        self.check = session.check(inputs, progress=progress)
+        self.check = session.check(inputs)
         self.checked = {each.id: each for each in self.check.sites}
         self.pictures = 0
 
@@ -93,7 +90,7 @@ class _Report:
         if first.formula:
             yield f"<p><code>{escape(first.formula)}</code></p>"
         for site in sites:
-            self.progress("Drawing", min(self.pictures / len(self.session.sites), 1))
+            milestone("Drawing", min(self.pictures / len(self.session.sites), 1))
             yield f'<details{" open" * (site is first)} data-site="{escape(site.id)}">'
             yield f"<summary><code>{escape(site.id)}</code></summary>"
             yield html_table(("", "finding"), self._findings(site, self.diagnoses[site.id]))

@@ -45,20 +45,28 @@ class Session:
 
     def __init__(self, model: Model, sites: Sequence[Site], target: str | None = None) -> None:
         self.model = model
-        self.sites = Sites(sites)
-        self.state = State(model, self.sites, self._known_target(target or model.targets[0]))
+        self._sites = Sites(sites)
+        self.state = State(model, self._sites, self._known_target(target or model.targets[0]))
+
+    @property
+    def sites(self) -> Sites:
+        """Like the other properties, it waits for a click that is still deciding."""
+        with self.state.lock:
+            return self._sites
 
     def site(self, site: SiteRef) -> Site:
-        return self.state.site(site.id if isinstance(site, Site) else site)
+        with self.state.lock:
+            return self.state.site(site.id if isinstance(site, Site) else site)
 
     @property
     def target(self) -> str:
         """Whose fused ops are emitted. Changing it carries the decisions over."""
-        return self.state.target
+        with self.state.lock:
+            return self.state.target
 
     @target.setter
     def target(self, target: str) -> None:
-        self.state.retarget(self._known_target(target))
+        self.state.take((), target=self._known_target(target))
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
@@ -66,11 +74,13 @@ class Session:
 
     @property
     def can_undo(self) -> bool:
-        return self.state.history.can_undo
+        with self.state.lock:
+            return self.state.history.can_undo
 
     @property
     def can_redo(self) -> bool:
-        return self.state.history.can_redo
+        with self.state.lock:
+            return self.state.history.can_redo
 
     @property
     def draft(self) -> Draft:
@@ -193,7 +203,7 @@ class Session:
         from explorer.numerics import check
 
         with shown(progress):
-            return check(self.draft, inputs, seed=seed, progress=progress)
+            return check(self.draft, inputs, seed=seed)
 
     def diagnose(
         self, backend: str | None = None, level: str | None = None, *, observe: bool = True
@@ -210,7 +220,8 @@ class Session:
         """A tiny model, with none of the weights, that the backend treats as it does this site."""
         from explorer.backends.reproducer import reproducer
 
-        return reproducer(self.draft, self.site(site), backend, level)
+        with shown():
+            return reproducer(self.draft, self.site(site), backend, level)
 
     def measure(
         self, site: SiteRef | None = None, inputs: Inputs = None, progress: Progress | None = None
@@ -220,8 +231,8 @@ class Session:
 
         with shown(progress):
             if site is None:
-                return measure_model(self.draft, inputs, progress)
-            return measure_site(self.draft, self.site(site), self.preview(site), inputs, progress)
+                return measure_model(self.draft, inputs)
+            return measure_site(self.draft, self.site(site), self.preview(site), inputs)
 
     def partitions(
         self,
@@ -239,7 +250,8 @@ class Session:
 
     def result(self) -> Any:
         """The decided model as its format's own object."""
-        return self.model.patched(self.draft.patch).native
+        with shown():
+            return self.model.patched(self.draft.patch).native
 
     def save(self, path: FilePath, *, overwrite: bool = False) -> Path:
         """Write the decided model. Only `overwrite` lets it replace the source."""
@@ -275,8 +287,8 @@ class Session:
                     decisions.append(each.decision)
                 except ExplorerError as refusal:
                     skipped[each.decision.site] = str(refusal)
-            self.target = target
-            outcome = self.decide(decisions, "replayed", skipped)
+            notes = self.state.take(decisions, target=target)
+            outcome = self._outcome("replayed", decisions, skipped, notes)
             for site_id, cause in skipped.items():
                 warn(f"{printable(site_id)}: not replayed: {cause}")
             return outcome
@@ -331,5 +343,5 @@ class Session:
     ) -> Outcome:
         for note in notes:
             warn(printable(note))
-        sites = tuple(self.site(decision.site) for decision in decisions)
+        sites = tuple(self.state.site(decision.site) for decision in decisions)
         return Outcome(name, sites, skipped, tuple(notes))

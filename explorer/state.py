@@ -77,12 +77,19 @@ class State:
             self._plans[key] = plan(self._model, self.site(decision.site), decision, target)
         return self._plans[key]
 
-    def take(self, decisions: Sequence[Decision], patch: Patch | None = None) -> list[str]:
-        """One undoable step, and what it costs. `patch` is its outcome, if that is known."""
+    def take(
+        self, decisions: Sequence[Decision], patch: Patch | None = None, target: str | None = None
+    ) -> list[str]:
+        """One undoable step, and what it costs. `patch` is its outcome, if that is known.
+
+        With another `target`, the decisions so far are carried over to it.
+        """
         with self.changing():
-            planned = self._planned(decisions, self.target)
+            target = target or self.target
+            carried = self.decisions if target != self.target else ()
+            planned = self._planned([*carried, *decisions], target)
             notes = self._costs(decisions, planned, patch)
-            self._commit(planned, lambda: self.history.record(decisions), self.target, patch)
+            self._commit(planned, lambda: carried + self.history.record(decisions), target, patch)
             return notes
 
     def travel(self, *, backwards: bool) -> bool:
@@ -94,11 +101,6 @@ class State:
                 planned, self.history.undo if backwards else self.history.redo, self.target
             )
             return bool(step)
-
-    def retarget(self, target: str) -> None:
-        with self.changing():
-            decisions = self.decisions
-            self._commit(self._planned(decisions, target), lambda: decisions, target)
 
     def _planned(self, decisions: Sequence[Decision], target: str) -> Planned:
         return {each.site: self.plan(each, target) for each in tracked(decisions, PLANNING)}

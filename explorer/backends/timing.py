@@ -20,7 +20,7 @@ from explorer.numerics.inputs import Inputs
 from explorer.numerics.observing import Feed
 from explorer.numerics.tables import lines, page, table
 from explorer.patch import Edit, Patch
-from explorer.progress import Progress, no_progress, report
+from explorer.progress import milestone
 from explorer.recognise.sites import Site
 
 _SECONDS = 2.0
@@ -110,32 +110,30 @@ class Timing:
         return page(self.summary, [spread], self._remarks)
 
 
-def measure_model(draft: Draft, inputs: Inputs = None, progress: Progress | None = None) -> Timing:
+def measure_model(draft: Draft, inputs: Inputs = None) -> Timing:
     """The original against the decided model."""
     if not draft.patch:
         raise ExplorerError(
             f"No decision changes {draft.model.name}, so there is nothing to time. Apply a site "
             "first, or name one to measure."
         )
-    return _measure_whole(draft.model, draft.result, inputs, progress or report)
+    return _measure_whole(draft.model, draft.result, inputs)
 
 
-def measure_site(
-    draft: Draft, site: Site, edit: Edit, inputs: Inputs = None, progress: Progress | None = None
-) -> Timing:
+def measure_site(draft: Draft, site: Site, edit: Edit, inputs: Inputs = None) -> Timing:
     """The site alone, on its real activations, before and after `edit`."""
-    model, progress = draft.model, progress or report
+    model = draft.model
     if site.match is None:
-        timing = _measure_whole(model, model.patched(Patch([edit])), inputs, progress)
+        timing = _measure_whole(model, model.patched(Patch([edit])), inputs)
         note = f"A {site.root.op} needs its weights, so the whole model was timed."
         return replace(timing, subject=f"{timing.subject}, changed at {site.id}", notes=(note,))
     kernels = model.kernels(site, edit)
     _require_real(kernels, site.id)
-    progress("Finding the site's real activations", 0.0)
+    milestone("Finding the site's real activations", 0.0)
     x, shape, notes = _activations(model, site, inputs)
     own = partial(_seconds, kernels.before), partial(_seconds, kernels.after)
     first, second = kernels.timers or own
-    before, after = _in_turns(partial(first, x), partial(second, x), progress)
+    before, after = _in_turns(partial(first, x), partial(second, x))
     patch = draft.patch.plus([edit])
     if kept := [f"`{node.id}`" for node in site.members if patch.current(node) == (node,)]:
         notes.append(f"{', '.join(kept)} must stay for other readers, and is not timed after.")
@@ -143,17 +141,17 @@ def measure_site(
     return Timing(subject, kernels.engine, before, after, (*notes, _OPTIMIZER_NOTE))
 
 
-def _measure_whole(old: Model, new: Model, inputs: Inputs, progress: Progress) -> Timing:
+def _measure_whole(old: Model, new: Model, inputs: Inputs) -> Timing:
     feed = Feed(old, inputs, seed=0)
-    progress("Preparing the original", 0.0)
+    milestone("Preparing the original", 0.0)
     first = old.runner()
     _require_real(first, old.name)
-    progress("Preparing the changed model", 0.1)
+    milestone("Preparing the changed model", 0.1)
     second = new.runner()
     feed.run(first)
     assert feed.arrays is not None
     one, other = (each.timer or partial(_seconds, each.run) for each in (first, second))
-    before, after = _in_turns(partial(one, feed.arrays), partial(other, feed.arrays), progress)
+    before, after = _in_turns(partial(one, feed.arrays), partial(other, feed.arrays))
     return Timing(old.name, first.engine, before, after, (f"With {feed}.", _OPTIMIZER_NOTE))
 
 
@@ -193,18 +191,19 @@ def _activations(
 
 
 def interleave(
-    before: Callable[[], object], after: Callable[[], object], progress: Progress = no_progress
+    before: Callable[[], object], after: Callable[[], object]
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Seconds per call of each, from rounds in which they take turns to go first."""
     first, second = (partial(_seconds, lambda work: work(), each) for each in (before, after))
-    return _in_turns(first, second, progress)
+    return _in_turns(first, second)
 
 
 def _in_turns(
-    before: Callable[[int], float], after: Callable[[int], float], progress: Progress
+    before: Callable[[int], float], after: Callable[[int], float]
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Each takes a number of calls to make, and gives the seconds per call."""
     for timer in (before, after):
+        milestone("Warming up", 0.2)
         timer(1)
     once = max(before(1), after(1), 1e-7)
     calls = ceil(_SHORTEST_BATCH / once)
@@ -218,11 +217,11 @@ def _in_turns(
             break
         if tenths > reported:
             reported = tenths
-            progress("Timing", 0.2 + 0.08 * tenths)
+            milestone("Timing", 0.2 + 0.08 * tenths)
         for timer, record in turns:
             record.append(timer(calls))
         turns.reverse()
-    progress("Done", 1.0)
+    milestone("Done", 1.0)
     return tuple(times[0]), tuple(times[1])
 
 

@@ -19,38 +19,29 @@ from explorer.numerics.site_checks import Subject, blank, judge_by_sweep
 from explorer.numerics.subjects import subjects_between
 from explorer.numerics.sweeping import sweep
 from explorer.numerics.tolerances import coarsest
-from explorer.progress import Progress, no_progress, report, tracked
+from explorer.progress import Progress, milestone, report, shown, tracked
 
 _NOT_RUN = Observation("", {}, {})
 
 
-def check(
-    draft: Draft, inputs: Inputs = None, *, seed: int = 0, progress: Progress | None = None
-) -> Check:
+def check(draft: Draft, inputs: Inputs = None, *, seed: int = 0) -> Check:
     """The decided model against the original, at each changed site and at the outputs."""
-    progress = progress or report
     feed = Feed(draft.model, inputs, seed)
-    progress("Sweeping the sites", 0.0)
+    milestone("Sweeping the sites", 0.0)
     subjects = []
     for site in tracked(draft.sites, "Sweeping the sites"):
         # A site whose result nothing reads any more has gone with the edit that enclosed it.
         if (edit := draft.edits.get(site.id)) and site.root in draft.patch.edits:
             swept = sweep(draft.model, site, edit) if site.match else None
             subjects.append(Subject(site, draft.decisions[site.id], swept))
-    result = _Comparison(draft.model, draft.result, subjects, feed, progress).run()
-    progress("Done", 1.0)
+    result = _Comparison(draft.model, draft.result, subjects, feed, milestone).run()
+    milestone("Done", 1.0)
     return replace(result, unchanged=not subjects)
 
 
-def check_models(
-    before: Model,
-    after: Model,
-    inputs: Inputs = None,
-    seed: int = 0,
-    progress: Progress | None = None,
-) -> Check:
+@shown()
+def check_models(before: Model, after: Model, inputs: Inputs = None, seed: int = 0) -> Check:
     """Any two models, such as an original and what another optimizer made of it."""
-    progress = progress or report
     if before.format != after.format:
         raise ExplorerError(
             f"Cannot compare {before.name} ({before.format}) with {after.name} ({after.format}): "
@@ -58,17 +49,17 @@ def check_models(
         )
     after = after.named_like(before)
     feed = Feed(before, inputs, seed)
-    progress("Pairing the sites", 0.0)
+    milestone("Pairing the sites", 0.0)
     if faults := list(interface_faults(before, after)):
         return Check("failed", " ".join(faults[:4]))
     subjects = subjects_between(before, after)
-    result = _Comparison(before, after, subjects, feed, progress).run()
+    result = _Comparison(before, after, subjects, feed, milestone).run()
     # Any part of the second model may differ, also one that the plainest inputs leave idle.
     if result.passed and (varied := feed.varied()):
-        progress("Trying a larger batch, padding and other flags", 0.97)
-        second = _Comparison(before, after, subjects, varied, no_progress).run()
+        milestone("Trying a larger batch, padding and other flags", 0.97)
+        second = _Comparison(before, after, subjects, varied, report).run()
         result = second if second.status == "failed" else result
-    progress("Done", 1.0)
+    milestone("Done", 1.0)
     return result
 
 

@@ -204,19 +204,25 @@ class Piece(anywidget.AnyWidget):
 
     def _receive(self, _: object, content: dict[str, Any], buffers: object) -> None:
         space, name = self._space, content["do"][0]
-        if name == "stop_click":
-            space.clicks.stop()
-        if name != "painted":
-            space.clicks.answer(lambda: self._obey(content))
-        elif not space.clicks.is_busy:
-            with space.locked():
-                space.later.start()
+
+        def acknowledge() -> None:
+            self._request = content["request"]
+
+        if name == "painted":
+            if not space.clicks.is_busy:
+                with space.locked():
+                    space.later.start()
+        elif name == "stop_click" or (name == "stop" and space.clicks.is_busy):
+            # These cannot wait their turn behind a long click.
+            if target := space.clicks if name == "stop_click" else space.running:
+                target.stop()
+            space.clicks.answer(acknowledge, acknowledge)
+        else:
+            space.clicks.answer(lambda: self._obey(content), acknowledge)
 
     def _obey(self, content: dict[str, Any]) -> None:
         name, *arguments = content["do"]
         self._request = content["request"]
-        if name == "stop_click":
-            return
         self._space.message = Message()
         if name == "export":
             data = self.picture(content["theme"]).to_bytes(arguments[0])

@@ -13,8 +13,8 @@ from threading import Event, Lock, Thread
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from explorer.progress import Progress, no_progress, watched
-from explorer.widgets.work import Job, Stopped
+from explorer.progress import Progress, Stopped, no_progress, watched
+from explorer.widgets.work import Job
 
 if TYPE_CHECKING:
     from explorer.widgets.workspace import Workspace
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Click = Callable[[], None]
 
 PATIENCE_SECONDS = 0.04
+STOPPED = "Stopped, along with any later clicks. Nothing has changed."
 
 
 class Clicks:
@@ -31,13 +32,14 @@ class Clicks:
         self.job: Job | None = None
         self.is_busy = False
         self._space = space
-        self._waiting: deque[Click] = deque()
+        self._waiting: deque[tuple[Click, Click]] = deque()
         self._guard = Lock()
 
-    def answer(self, click: Click) -> None:
+    def answer(self, click: Click, acknowledge: Click) -> None:
+        """`acknowledge` stands in for a click that is dropped, whose widget would else wait on."""
         with self._guard:
             if self.is_busy:
-                self._waiting.append(click)
+                self._waiting.append((click, acknowledge))
                 return
         deadline = monotonic() + PATIENCE_SECONDS
 
@@ -50,7 +52,7 @@ class Clicks:
                 return
             with self._guard:
                 self.is_busy, self.job = True, self._new_job()
-        # A cell that is run next must find the lock taken, and so see this click's result.
+        # A cell that uses the session next must find the lock taken, and so see the result.
         holding = Event()
         work = Thread(
             target=self._finish, args=(click, holding), name="explorer: click", daemon=True
@@ -63,7 +65,7 @@ class Clicks:
         with self._guard:
             if self.job:
                 self.job.stop()
-                self._waiting.clear()
+                self._waiting = deque((each, each) for _, each in self._waiting)
 
     def _new_job(self) -> Job:
         return Job("Working", self._space.show_progress, has_effects=True)
@@ -94,7 +96,7 @@ class Clicks:
                     with space.reporting():
                         try:
                             if not self._try(click, job.report):
-                                space.say_stopped(job)
+                                space.say(STOPPED)
                         finally:
                             job.is_over = True
                 except Exception as error:
@@ -106,4 +108,4 @@ class Clicks:
         with self._guard:
             self.is_busy = bool(self._waiting)
             self.job = self._new_job() if self.is_busy else None
-            return self._waiting.popleft() if self.is_busy else None
+            return self._waiting.popleft()[0] if self.is_busy else None

@@ -10,16 +10,12 @@ from threading import Thread
 from typing import Any, Generic, TypeVar
 
 from explorer.errors import ExplorerError, warnings_heard
-from explorer.progress import SECONDS_BETWEEN_UPDATES, Progress, no_progress, watched
+from explorer.progress import SECONDS_BETWEEN_UPDATES, Progress, Stopped, no_progress, watched
 
 T = TypeVar("T")
 Changing = Callable[[], AbstractContextManager[None]]
 
 _MOST_ANSWERS = 200
-
-
-class Stopped(BaseException):
-    """Unwinds a job from its progress callback, past handlers of ordinary errors."""
 
 
 class Job:

@@ -17,7 +17,7 @@ from explorer.drawing.families import Family, group_sites
 from explorer.drawing.search import matcher
 from explorer.errors import ExplorerError
 from explorer.graph import Node
-from explorer.progress import SECONDS_BETWEEN_UPDATES
+from explorer.progress import SECONDS_BETWEEN_UPDATES, uninterrupted
 from explorer.recognise.sites import Site
 from explorer.session import Session
 from explorer.widgets.clicks import Clicks
@@ -126,8 +126,11 @@ class Workspace:
     def blame(self, error: Exception) -> None:
         self.message = Message(explain(error), tone="bad")
 
+    def say(self, text: str) -> None:
+        self.message = Message(text)
+
     def say_stopped(self, job: Job) -> None:
-        self.message = Message(f"{job.title} was stopped. Nothing has changed.")
+        self.say(f"{job.title} was stopped. Nothing has changed.")
 
     def show_progress(self) -> None:
         """Soon gives up on the lock, whose holder may be waiting for the work that reports."""
@@ -183,7 +186,7 @@ class Workspace:
                 listener(None)
 
     def _session_changed(self) -> None:
-        with self.changing():
+        with uninterrupted(), self.changing():
             self.later.forget()
             self.message, self.dialog = Message(), ""
             if self.findings.query:

@@ -4,6 +4,7 @@ import gc
 import signal
 import threading
 import weakref
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -16,10 +17,11 @@ from onnx import numpy_helper
 import explorer
 from explorer import collecting, loading, progress
 from explorer.decisions import History
+from explorer.formats.onnx import sessions
 from explorer.progress import awaited, report, shown, tracked, watched
 from tests.drawing.models import layers
 from tests.support import case
-from tests.watchers import Stop, stopping_at
+from tests.watchers import Stop, reports_of, stopping_at, stops_among
 
 SITES = 260
 MODEL = layers([1.702] * SITES)
@@ -117,6 +119,60 @@ def test_a_call_to_a_library_is_cancelled_and_not_waited_for():
         awaited(released.wait, cancelled.set)
     released.set()
     assert cancelled.is_set()
+
+
+def test_work_that_was_left_ends_at_its_next_report():
+    released, ended, steps = threading.Event(), threading.Event(), []
+
+    def work():
+        try:
+            released.wait()
+            report("Going on", 0.5)
+            steps.append("went on")
+        finally:
+            ended.set()
+
+    with pytest.raises(Stop), stopping_at(0):
+        awaited(work)
+    released.set()
+    assert ended.wait(30) and not steps
+
+
+def test_a_small_model_that_runs_long_can_be_stopped_and_still_runs_whole(monkeypatch):
+    monkeypatch.setattr(sessions, "_QUICK_SECONDS", 0.001)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_UPDATES", 0.001)
+    steps = " ".join(f"m{n + 1} = MatMul(m{n}, m0)" for n in range(100))
+    runner = explorer.load(f"""<ir_version: 8, opset_import: ["": 17]>
+        g (float[1] x) => (float m100) <int64[2] size = {{256, 256}}>
+        {{ m0 = Expand(x, size) {steps} }}""").model.runner()
+    inputs = {"x": np.float32([1 / 256])}
+    with pytest.raises(Stop), stopping_at(0):
+        runner.run(inputs)
+    np.testing.assert_array_equal(runner.run(inputs)["m100"], np.full((256, 256), 1 / 256))
+
+
+def test_a_callback_hears_inner_reports_as_rising_shares_and_keeps_its_own_error():
+    session, heard, calls = prepared("check"), [], count(1)
+    session.check(progress=lambda stage, share: heard.append(share))
+    assert heard == sorted(heard) and heard.count(0) > 1
+
+    def failing(stage, share):
+        if next(calls) == 2:
+            raise ValueError("mine")
+
+    with pytest.raises(ValueError, match="mine"):
+        session.check(progress=failing)
+
+
+def test_a_stopped_replay_keeps_the_target(tmp_path):
+    source = explorer.load(MODEL, target="onnx")
+    source.apply_all()
+    path = source.save_decisions(tmp_path / "d.json")
+    for stop in stops_among(reports_of(partial(explorer.load(MODEL).replay, path))):
+        session = explorer.load(MODEL)
+        with pytest.raises(Stop), stopping_at(stop):
+            session.replay(path)
+        assert (session.target, session.decisions) == ("onnxruntime", ())
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

@@ -178,3 +178,15 @@ def test_quiet_is_for_one_thread():
         cell.start()
         cell.join()
     assert [str(each.message) for each in heard] == ["a cell's"]
+
+
+def test_an_edit_adds_no_body_that_was_absent():
+    spec = described("y1")
+    spec.neuralNetwork.arrayInputShapeMapping = 1
+    new = spec.neuralNetwork.layers.add
+    for body in (new().loop.bodyNetwork, new(input=["y0"]).branch.ifBranch):
+        body.layers.add(input=["y0"], output=["y0"]).sin.SetInParent()
+    new(input=["y0"], output=["y1"]).gelu.mode = 2
+    session = explorer.load(spec)
+    assert session.lower_all().sites
+    assert session.draft.result.spec.neuralNetwork.layers[:2] == spec.neuralNetwork.layers[:2]

@@ -1,5 +1,6 @@
 """A click that turns out long: it moves off the kernel's thread, in order, and can be stopped."""
 
+import signal
 import threading
 from contextlib import contextmanager
 
@@ -81,11 +82,12 @@ def test_a_click_made_again_has_the_effect_of_one(script, monkeypatch):
 
 
 def test_later_clicks_wait_their_turn(widget):
+    sites = widget.session.sites
     with applying_all(widget):
         assert "Waiting" in text(widget._status)
         post(widget, "decide", "reject", "y1")
         post(widget, "painted")
-        assert set(decided(widget)) == {None}
+        assert not any(site.decision for site in sites)
     assert decided(widget)[:3] == ["applied", "rejected", "applied"]
     assert "progress" not in widget._status
 
@@ -101,13 +103,50 @@ def test_stop_drops_the_click_and_those_that_counted_on_it(widget):
     assert decided(widget).count("applied") == SITES - 1
 
 
-def test_a_cell_waits_for_the_click_before_it(widget):
+@pytest.mark.parametrize(
+    "applied",
+    [
+        lambda session: [node.op_type for node in session.result().graph.node].count("QuickGelu"),
+        lambda session: sum(site.decision == "applied" for site in session.sites),
+        lambda session: SITES * (session.site("y0").decision == "applied"),
+        lambda session: SITES * session.can_undo,
+    ],
+)
+def test_a_cell_waits_for_the_click_before_it(widget, applied):
     results = []
-    cell = threading.Thread(target=lambda: results.append(widget.session.result()))
+    cell = threading.Thread(target=lambda: results.append(applied(widget.session)))
     with applying_all(widget):
         cell.start()
+        cell.join(0.05)
     cell.join()
-    assert [node.op_type for node in results[0].graph.node].count("QuickGelu") == SITES
+    assert results == [SITES]
+
+
+def test_a_dropped_click_is_answered_in_its_own_widget(widget):
+    sites = explorer.SiteList(widget.session)
+    with applying_all(widget):
+        post(sites, "select_site", "y7")
+        post(widget, "stop_click")
+    assert (sites._answered, sites.selected_site) == ("test:1", "y0")
+
+
+def test_a_save_is_stopped_without_waiting_for_a_long_click(widget, tmp_path):
+    path = tmp_path / "m.onnx"
+    with held(saving, "_stage", lambda: post(widget, "save", ["model"], False, str(path))):
+        with applying_all(widget):
+            post(widget, "stop")
+            assert widget._space.job.is_stopping
+            post(widget, "stop_click")
+        assert not path.exists()
+    assert (path.exists(), "was stopped" in text(widget._status)) == (False, True)
+
+
+def test_an_interrupt_waits_until_the_widget_is_redrawn(widget):
+    widget._space.listeners.insert(0, lambda only: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        widget.session.apply_all()
+    assert ["undo"] in commands(widget._toolbar)
+    assert "QuickGelu" in svg(widget)
 
 
 def test_a_failing_observer_does_not_strand_later_clicks(widget):

@@ -14,13 +14,18 @@ from explorer.formats.coreml.library import coremltools, quietly
 from explorer.formats.coreml.model import CoreMLModel
 from explorer.formats.coreml.tensors import weights_path
 from explorer.graph import Graph, Node
-from explorer.progress import report
+from explorer.progress import awaited, report
 from explorer.recognise.sites import Site
 
 _STAGE = "Running coremltools"
 _FUSED_OPS = ("silu", "gelu")
-# The program keeps the precision that it was converted with.
-_CHANGES_PRECISION = {"common::add_fp16_cast", "common::add_int16_cast"}
+_LEFT_OUT = {
+    # The program keeps the precision that it was converted with.
+    "common::add_fp16_cast",
+    "common::add_int16_cast",
+    # It only moves casts and transposes, and takes quadratic time.
+    "common::topological_reorder",
+}
 # pymil builds in global state, and a widget may diagnose on a thread.
 _PYMIL = Lock()
 
@@ -33,11 +38,7 @@ def observe(model: Model, sites: Mapping[str, Site]) -> dict[str, Finding]:
         return {}
     model.require_own_weights()
     roots = {site.root: id for id, site in sites.items()}
-    outcome: dict[str, str] = {}
-    with _PYMIL, quietly():
-        for graph, part in zip(model.graphs, model.parts, strict=True):
-            if any(node in roots for node in graph.walk()):
-                outcome |= _optimize(model, graph, part.native, roots)
+    outcome = awaited(lambda: _optimize_all(model, roots), stage=_STAGE)
     # A site that left no trace was merged with an equal one, and shares its fate.
     fates = {_work(site): outcome[id] for id, site in sites.items() if id in outcome}
     findings = {}
@@ -51,6 +52,15 @@ def observe(model: Model, sites: Mapping[str, Site]) -> dict[str, Finding]:
 def _work(site: Site) -> object:
     assert site.match
     return site.match.input, site.activation, site.alpha
+
+
+def _optimize_all(model: CoreMLModel, roots: Mapping[Node, str]) -> dict[str, str]:
+    outcome: dict[str, str] = {}
+    with _PYMIL, quietly():
+        for graph, part in zip(model.graphs, model.parts, strict=True):
+            if any(node in roots for node in graph.walk()):
+                outcome |= _optimize(model, graph, part.native, roots)
+    return outcome
 
 
 def _optimize(
@@ -72,7 +82,7 @@ def _optimize(
         for node, op in _paired(graph, main):
             if node in roots:
                 op.scopes[scope] = [roots[node]]
-        for done, step in enumerate(name for name in names if name not in _CHANGES_PRECISION):
+        for done, step in enumerate(name for name in names if name not in _LEFT_OUT):
             report(_STAGE, done / len(names))
             registry[step](program)
     except Exception as error:

@@ -87,7 +87,7 @@ class Pace:
         self._steps += 1
         self._done += graph.owner is None
         if not self._steps % _OPS_BETWEEN_REPORTS:
-            report(self._stage, self._done / self._total)
+            report(self._stage, (self._done - 1) / self._total)
 
 
 def splice(
@@ -100,6 +100,9 @@ def splice(
     native_of: Callable[[Node], Any],
 ) -> None:
     """Apply the patch to `container`, a copy of the protobuf that `graph` was read from."""
+    if not graph.nodes:
+        # Sorting the layers of a body that is absent would make it present.
+        return
     items = items_of(container)
     kept = []
     for node in graph.nodes:

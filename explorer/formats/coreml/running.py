@@ -23,7 +23,7 @@ from explorer.formats.coreml.reference import Translator
 from explorer.formats.coreml.reference.building import NotCoveredError, computed_as
 from explorer.formats.coreml.reference.shaping import Named
 from explorer.formats.elementwise import before_and_after, formula_of_curve
-from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
+from explorer.formats.onnx.sessions import ENGINE, Runs, open_session, refusals
 from explorer.graph import Value
 from explorer.patch import Edit
 from explorer.progress import tracked
@@ -153,13 +153,14 @@ def _start(
         options.add_external_initializers(list(weights), list(weights.values()))
     proto = translator.model(list(feeds.values()), outputs)
     session = open_session(proto, name=name, options=options)
+    runs = Runs(session)
 
     def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
         if absent := [key for key in feeds if key not in inputs]:
             raise CannotRunError(f"Cannot run {name}: no value for {', '.join(absent)}.")
         given = {inner: np.asarray(inputs[key], dtype) for key, (inner, dtype) in feeds.items()}
         with refusals(name):
-            results = session.run(outputs, given)
+            results = runs(lambda control: session.run(outputs, given, control))
         with np.errstate(over="ignore"):
             pairs = zip(wanted.items(), results, strict=True)
             return {key: result.astype(dtype) for (key, (_, dtype)), result in pairs}

@@ -20,11 +20,10 @@ from explorer.dtypes import Array
 from explorer.formats.base import Runner, SiteKernels
 from explorer.formats.onnx.isolating import isolated
 from explorer.formats.onnx.probing import expose_nested
-from explorer.formats.onnx.sessions import ENGINE, open_session, refusals
+from explorer.formats.onnx.sessions import ENGINE, Runs, open_session, refusals
 from explorer.formats.onnx.tensors import CONTROL_FLOW, all_nodes
 from explorer.formats.stamps import require_unchanged
 from explorer.patch import Edit
-from explorer.progress import awaited
 from explorer.recognise.sites import Site
 
 if TYPE_CHECKING:
@@ -35,7 +34,6 @@ _RANDOM_OPS = frozenset(
     | {"Bernoulli", "Dropout"}
 )
 _BFLOAT16 = "tensor(bfloat16)"
-_SMALL_INPUT_ELEMENTS = 2**20
 
 
 def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
@@ -65,18 +63,10 @@ def runner(model: OnnxModel, probes: Sequence[str] = ()) -> Runner:
     session = open_session(
         proto, model.folder, name=model.name, source=model.path, options=options, addition=addition
     )
-    execute = _executor(session, model.name)
+    execute, runs = _executor(session, model.name), Runs(session)
 
     def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        if not probes:
-            # It may be timed, and is then stopped between two runs.
-            return execute(inputs, None)
-        if session.is_small and sum(map(np.size, inputs.values())) < _SMALL_INPUT_ELEMENTS:
-            results = execute(inputs, None)
-        else:
-            control = ort.RunOptions()
-            stop = partial(setattr, control, "terminate", True)
-            results = awaited(partial(execute, inputs, control), stop)
+        results = runs(partial(execute, inputs))
         for probe, names in parts.items():
             results[probe] = np.concatenate([results.pop(name).ravel() for name in names])
         return results

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from math import prod
 from pathlib import Path
+from threading import Timer
+from time import monotonic
+from typing import TypeVar
 
 import onnx
 import onnxruntime as ort
@@ -24,6 +28,8 @@ from explorer.formats.onnx.tensors import (
 )
 from explorer.progress import awaited
 
+T = TypeVar("T")
+
 ENGINE = f"onnxruntime {ort.__version__}"
 NO_OPTIMIZER = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 
@@ -32,6 +38,7 @@ _FATAL_ONLY = 4
 _LONGEST_CAUSE = 400
 _SMALL_NODES = 2000
 _SMALL_BYTES = 2**26
+_QUICK_SECONDS = 0.25
 # The status code, and the C++ file and signature that come before the words.
 _PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ .*?\) (?:const )?")
 _CAUSES = {
@@ -82,7 +89,8 @@ def open_session(
             content = light.SerializeToString()
             content += addition.SerializeToString() if addition else b""
 
-            is_small = on_cpu and len(content) < _SMALL_BYTES and _is_small(light)
+            is_plain = on_cpu and level == NO_OPTIMIZER
+            is_small = is_plain and len(content) < _SMALL_BYTES and _is_small(light)
 
             def create() -> ort.InferenceSession:
                 made = ort.InferenceSession(
@@ -103,7 +111,7 @@ def open_session(
 
 
 def _is_small(proto: onnx.ModelProto) -> bool:
-    """Too soon done to need a thread that can be left, whose fresh memory costs a third more."""
+    """Too soon opened to need a thread that can be left, whose fresh memory costs a third more."""
     graph = proto.graph
     return (
         len(graph.node) <= _SMALL_NODES
@@ -111,6 +119,40 @@ def _is_small(proto: onnx.ModelProto) -> bool:
         and CONTROL_FLOW.isdisjoint(node.op_type for node in graph.node)
         and 4 * sum(prod(tensor.dims[:]) for tensor in graph.initializer) < _SMALL_BYTES
     )
+
+
+class Runs:
+    """Makes one session's runs so that a long one can be stopped, and a short one costs no more."""
+
+    def __init__(self, session: ort.InferenceSession) -> None:
+        self._seems_quick: bool = session.is_small
+        self._is_quick = False
+
+    def __call__(self, run: Callable[[ort.RunOptions | None], T]) -> T:
+        if self._is_quick:
+            return run(None)
+        start, result = monotonic(), self._stoppable(run)
+        self._seems_quick = self._is_quick = monotonic() - start < _QUICK_SECONDS
+        return result
+
+    def _stoppable(self, run: Callable[[ort.RunOptions | None], T]) -> T:
+        if self._seems_quick:
+            trial = ort.RunOptions()
+            timer = Timer(_QUICK_SECONDS, _terminate, [trial])
+            timer.start()
+            try:
+                return run(trial)
+            except Exception:
+                if not trial.terminate:
+                    raise
+            finally:
+                timer.cancel()
+        control = ort.RunOptions()
+        return awaited(partial(run, control), partial(_terminate, control))
+
+
+def _terminate(control: ort.RunOptions) -> None:
+    control.terminate = True
 
 
 @contextmanager
