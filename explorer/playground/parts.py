@@ -12,6 +12,8 @@ from explorer.drawing.plots import line_plot
 from explorer.drawing.svg import render
 from explorer.playground.judging import GUESSES, Change, right_guess
 from explorer.recognise.activations import ACTIVATIONS
+from explorer.recognise.curve import number_text
+from explorer.recognise.lookalikes import where_x_is, x_of
 from explorer.recognise.sites import Reason, Site
 from explorer.session import Session
 from explorer.widgets.navigator import Navigator
@@ -56,7 +58,7 @@ def _site(session: Session, site: Site, diagnoses: Diagnoses) -> Markup:
     verdict = f"{labels.SIGNS[site.verdict]} {labels.verdict_text(site.verdict)}"
     heading = row(
         tag("h3", "Another function" if site.verdict == "lookalike" else site.label),
-        site.alpha is not None and tag("span.fx-faint", f"α = {site.alpha:.7g}"),
+        site.alpha is not None and tag("span.fx-faint", f"α = {number_text(site.alpha)}"),
         tag(f"span.fx-badge.s-{site.verdict}", verdict),
     )
     return tag(
@@ -103,14 +105,14 @@ def _diagnosis(site: Site, diagnoses: Diagnoses) -> Markup:
 
 
 def _curve(site: Site) -> Markup:
-    curve = site.curve
-    if curve is None:
-        return note("No curve: the result does not follow from one number x.")
+    curve, x = site.curve, x_of(site)
+    if curve is None or x is None:
+        return note("No curve: the result does not follow from one number.")
     curves = {"this graph": curve(_X), "SiLU": ACTIVATIONS["swish"].function(_X, 1.0)}
     outside = (*site.match.multipliers, *site.match.divisors) if site.match else ()
     names = ", ".join(f"`{value.name}`" for value in outside)
     return join(
-        tag("div.fx-formula", site.formula),
+        tag("div.fx-formula", site.formula, prose(where_x_is(x))),
         line_plot(_X, curves, x_label="", height=120),
         bool(outside) and note(f"Drawn without the outer factor {names}."),
     )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import isclose
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from explorer.dtypes import Array, round_to
+from explorer.dtypes import Array, epsilon, round_to
 from explorer.graph import Formula, Operand, Value
 from explorer.recognise.activations import ACTIVATIONS
 from explorer.recognise.primitives import PRIMITIVES
@@ -26,6 +27,15 @@ class Step(NamedTuple):
     args: tuple[int, ...] = ()
     number: float = 0.0
     dtype: str | None = None
+
+
+def number_text(number: float) -> str:
+    """The shortest text that reads back as the same float32."""
+    single = float(round_to(number, "float32"))
+    # A float64 may lie beyond float32's range, at either end.
+    if not isclose(single, number, rel_tol=epsilon("float32")):
+        return f"{number:.9g}"
+    return f"{float(np.format_float_scientific(np.float32(single))):.9g}"
 
 
 def function_of(op: str) -> Callable[..., Any]:
@@ -100,7 +110,7 @@ class Curve:
             elif op == "neg":
                 text, rank = f"-{_enclosed(parts[0], 3)}", 2
             elif op in (INPUT, NUMBER):
-                text, rank = (op if op == INPUT else f"{number:.7g}"), 3
+                text, rank = (op if op == INPUT else number_text(number)), 3
             elif op in ("identity", "fill", "broadcast"):
                 text, rank = parts[0]
             else:

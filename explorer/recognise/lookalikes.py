@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
 
 from explorer.graph import Formula, Node, Value
-from explorer.recognise.curve import Curve
+from explorer.recognise.curve import INPUT, Curve
 from explorer.recognise.primitives import PASS_THROUGH
 from explorer.recognise.reasons import reason
 from explorer.recognise.regions import Region, Regions, values_in
@@ -22,6 +23,25 @@ _LONGEST_PASSAGE = 4
 _LONGEST_EXCITATION = 12
 
 
+@dataclass(eq=False, repr=False, slots=True)
+class _Lookalike(Site):
+    """It has no match to say which tensor its curve reads."""
+
+    x: Value | None = None
+
+
+def x_of(site: Site) -> Value | None:
+    """The tensor that x stands for in the site's formula."""
+    if isinstance(site, _Lookalike):
+        return site.x
+    return site.match.input if site.match else None
+
+
+def where_x_is(x: Value) -> str:
+    """To follow a formula, since the model may have another tensor that is named x."""
+    return "" if x.name == INPUT else f", where {INPUT} stands for `{x.name}`"
+
+
 def lookalike(root: Node, regions: Regions) -> Site | None:
     """For a Mul or Div that is part of no site."""
     result = root.outputs[0]
@@ -33,6 +53,7 @@ def lookalike(root: Node, regions: Regions) -> Site | None:
     region = regions.region(formula, line[1]) if len(line) > 1 else None
     uniform = region and regions.folded(region) is not None
     curve = regions.curve(formula, region) if region and uniform else None
+    x = region.inputs[0] if region and curve else None
     for other, gated in permutations(operands):
         path = list(_passage(gated, regions))
         gate = regions.formulas.get(path[-1])
@@ -44,12 +65,14 @@ def lookalike(root: Node, regions: Regions) -> Site | None:
                 why = _two_tensors(root, other, path[-1], regions)
             members = in_model_order(nodes.union(region.nodes if region else ()))
             activation = "swish" if gate.op == "sigmoid" else "hardswish"
-            return Site(activation, "lookalike", root, members, reasons=(why,), curve=curve)
+            return _Lookalike(
+                activation, "lookalike", root, members, None, (why,), curve=curve, x=x
+            )
     if region and region.ops & _SMOOTH and any(_is_plain(v, line[1], regions) for v in operands):
         why = _same_tensor(root, curve, region, None, regions)
         members = in_model_order({root, *region.nodes})
         activation = "gelu" if "erf" in region.ops else "swish"
-        return Site(activation, "lookalike", root, members, reasons=(why,), curve=curve)
+        return _Lookalike(activation, "lookalike", root, members, None, (why,), curve=curve, x=x)
     return None
 
 
@@ -78,13 +101,14 @@ def _same_tensor(
         if regions.numbers.of(value) is None:
             reader = next(node for node in members if value in node.inputs)
             return _varying_constant(value, reader, regions)
+    computes = f"it computes {curve}{where_x_is(region.inputs[0])}."
     if gate and gate.op == "hard_sigmoid":
-        return reason("hard-gate", f"hard-sigmoid gate: it computes {curve}.", members)
+        return reason("hard-gate", f"hard-sigmoid gate: {computes}", members)
     if gate and (inner := regions.region(gate, region.inputs[0])):
         at_zero = float(regions.curve(gate, inner)(np.zeros(1))[0])
         if abs(at_zero - 0.5) > 1e-12:
-            return reason("biased-gate", f"biased gate: it computes {curve}.", members)
-    return reason("other-function", f"another function: it computes {curve}.", members)
+            return reason("biased-gate", f"biased gate: {computes}", members)
+    return reason("other-function", f"another function: {computes}", members)
 
 
 def _varying_constant(value: Value, reader: Node, regions: Regions) -> Reason:

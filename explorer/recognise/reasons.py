@@ -36,7 +36,10 @@ HELP = {
     "hard-gate": "HardSwish needs slope 1/6 and offset 0.5; anything else is another function.",
     "per-channel-alpha": "A fused op has one alpha. Use a scalar if the channels need not differ.",
     "runtime-alpha": "A fused op has a fixed alpha. Make it a constant if it never changes.",
-    "unreadable-constant": "Put the weights file beside the model and open it again.",
+    "unreadable-constant": (
+        "Put a missing weights file beside the model and open it again. If the data is damaged, "
+        "export the model again."
+    ),
     "other-function": _NOTHING_TO_FUSE,
 }
 

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import explorer
+from explorer.recognise.curve import number_text
 from tests.core.spell import feeds, spell
 from tests.support import run
 
@@ -214,3 +217,37 @@ def test_rounding_by_a_large_constant_is_not_fused_away():
 def test_float16_that_is_widened_for_some_ops_is_judged_as_float16(source):
     (site,) = explorer.load(spell(source, "float16")).sites
     assert (site.verdict, site.dtype) == ("disguised", "float16")
+
+
+@pytest.mark.parametrize(
+    ("source", "ending"),
+    [
+        ("gate = Sigmoid(x); gate * gate", "x * x, where x stands for `gate`."),
+        ("a * Sigmoid(a + 1)", "x * sigmoid(x + 1), where x stands for `a`."),
+        ("a * HardSigmoid(a)", "x * hard_sigmoid(x, 0.2, 0.5), where x stands for `a`."),
+        ("x * Sigmoid(x + 1)", "x * sigmoid(x + 1)."),
+    ],
+)
+def test_a_lookalike_says_which_tensor_x_is(source, ending):
+    (site,) = explorer.load(spell(source)).sites
+    assert site.reasons[0].message.endswith(f"it computes {ending}")
+
+
+def test_a_formula_can_be_typed_back():
+    (site,) = explorer.load(spell("x * HardSigmoid(x, alpha=0.16666667)")).sites
+    assert (site.verdict, site.formula) == ("textbook", "x * hard_sigmoid(x, 0.16666667, 0.5)")
+
+
+@pytest.mark.parametrize("text", ["1.702", "0.044715", "1", "-0.5", "12582912", "1e-05", "inf"])
+def test_a_constant_is_shown_as_it_was_written(text):
+    assert number_text(float(np.float32(text))) == number_text(float(text)) == text
+
+
+@pytest.mark.parametrize("text", ["1e+300", "1e-300", "nan"])
+def test_a_constant_beyond_float32_is_not_rounded_to_it(text):
+    assert number_text(float(text)) == text
+
+
+@given(st.floats(width=32, allow_nan=False))
+def test_a_float32_constant_reads_back(number):
+    assert np.float32(number_text(number)) == number
