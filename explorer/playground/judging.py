@@ -11,6 +11,7 @@ from explorer.errors import ExplorerError
 from explorer.formats.onnx.reading import read
 from explorer.loading import load
 from explorer.patch import Patch
+from explorer.playground.slips import TextError, check, parse_error
 from explorer.recognise.sites import Site
 from explorer.session import Session
 
@@ -22,16 +23,7 @@ GUESSES = {
     "approximate": "Only if values may change",
     "never": "No: it is another function",
 }
-_POSITION = re.compile(r"\(line: (\d+) column: \d+\)\]\s*Error context:.*\n")
 _NOISE = re.compile(r"^the ONNX text: |\[\w+Error\]|Inference error\(s\):|==> Context.*", re.DOTALL)
-
-
-class TextError(ExplorerError):
-    """`line` counts from 1, and is None where the fault has no one place."""
-
-    def __init__(self, message: str, line: int | None = None) -> None:
-        super().__init__(f"Line {line}: {message}" if line else message)
-        self.line = line
 
 
 def open_text(text: str) -> Session:
@@ -41,25 +33,25 @@ def open_text(text: str) -> Session:
             f"The playground takes up to {LONGEST_TEXT:,} characters. "
             "Open a larger model with explorer.explore."
         )
+    text = text.removeprefix("\ufeff")
     if not text.strip():
         raise TextError("Type a graph, or pick one from the gallery.")
     try:
         model = read(text)
+        check(text, model.native)
         session = load(model)
         onnx.checker.check_model(model.native, full_check=True)
         return session
+    except TextError:
+        raise
     except (
         ExplorerError,
         ValueError,
         onnx.checker.ValidationError,
         onnx.shape_inference.InferenceError,
     ) as error:
-        message = str(error)
-        if at := _POSITION.search(message):
-            line = min(int(at[1]), text.rstrip().count("\n") + 1)
-            raise TextError(message[at.end() :], line) from error
-        cause = _NOISE.sub("", message)
-        raise TextError(" ".join(cause.split())) from error
+        cause = " ".join(_NOISE.sub("", str(error)).split())
+        raise parse_error(text, str(error)) or TextError(cause) from error
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,14 @@ from explorer.drawing.markup import join, prose, tag
 from explorer.errors import ExplorerError, unknown
 from explorer.playground import parts
 from explorer.playground.gallery import GALLERY
-from explorer.playground.judging import GUESSES, TextError, open_text
+from explorer.playground.judging import GUESSES, open_text
+from explorer.playground.slips import TextError
 from explorer.session import Session
 from explorer.widgets import frontend
 from explorer.widgets.panels.controls import guarded
 
 _HERE = Path(__file__).parent
+_SIGNS_OF_TEXT = frozenset("{}()<>=\n")
 _STORIES = {entry.text: entry.story for entry in GALLERY.values()}
 
 
@@ -43,7 +45,7 @@ class Playground(anywidget.AnyWidget):
             raise ExplorerError(
                 f"A playground takes ONNX text or a gallery name, not a {type(source).__name__}."
             )
-        text = source if "{" in source else _text_of(source)
+        text = source if _SIGNS_OF_TEXT.intersection(source) else _text_of(source)
         self.session: Session | None = None
         self.error = ""
         self._quiz = quiz

@@ -109,6 +109,77 @@ def test_a_slip_is_named_and_keeps_the_last_good_view(text, cause):
     assert "textbook" in playground._report
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "line", "cause"),
+    [
+        ("1.702", "1,2", 4, "`alpha` has 2 values, and its shape holds 1. A comma"),
+        ("1.702", "1,702", 4, "decimals take a point"),
+        ("float alpha", "float[4] alpha", 4, "`alpha` has 1 value, and its shape holds 4."),
+        ("Mul(x, alpha)", "Constant<value = float {1,2}>()", 0, "A constant has 2 values"),
+        ("x, gate", "x, Div(one, sum)", 7, "cannot be nested. Give `Div` a line"),
+        ("x, gate", "HardSigmoid<alpha = 0.5>(x), x", 7, "Give `HardSigmoid` a line"),
+        ("x, gate", "x, 2.0", 7, "not numbers such as 2.0."),
+        ("x, gate", "-2, x", 7, "not numbers such as -2."),
+        ("y = Mul(x, gate)", '"ééé" = Mul(x, 2.0)', 7, "not numbers such as 2.0."),
+        ("Mul(x, gate)", "x * gate", 7, "has no `*`"),
+        ("x, gate", "x, -gate", 7, "has no `-`"),
+        ("x, gate", "x gate", 7, "Expected `)` before `gate`."),
+        ("float[2,4] x", "float32[2,4] x", 2, "`float32` is not a type"),
+        ("float[2,4] y", "flaot[2,4] y", 3, "`flaot` is not a type"),
+        ("float alpha", "float64 alpha", 4, "`float64` is not a type"),
+        ("x, alpha)", "x, alpha", 5, "`)` is missing"),
+        ("x, alpha)", "x,  # (a)\n", 5, "`)` is missing"),
+        ("] x)", "] x", 2, "`)` is missing"),
+        ("17]>", "17]", 1, "`>` is missing"),
+        ("\n}", "", 7, "The closing `}` is missing."),
+        ("Sigmoid", "HardSigmoid<alpha = 1>", 6, "type float, not int. Write `1.0`."),
+        ("Sigmoid", "com.microsoft.QuickGelu<alpha = 2>", 6, "Write `2.0`."),
+        ("Sigmoid", "Cast<to = 1.0>", 6, "`to` of `Cast` must be of type int, not float."),
+        ("Sigmoid", "sigmoid", 6, "Unknown op `sigmoid`. Did you mean `Sigmoid`?"),
+        ("Sigmoid", "SiLU", 6, "Did you mean `Swish`?"),
+        ("Sigmoid", "gelu", 6, "Did you mean `Gelu`?"),
+        ("Sigmoid", "QuickGelu", 6, "Did you mean `com.microsoft.QuickGelu`?"),
+        ("Sigmoid", "com.microsoft.QuikGelu", 6, "Did you mean `com.microsoft.QuickGelu`?"),
+        ("Sigmoid", "Swish", 6, "`Swish` needs opset 24, and `opset_import` has 17."),
+    ],
+)
+def test_a_slip_is_explained_on_its_own_line(old, new, line, cause):
+    text = GALLERY["quick_gelu"].text.replace("[", '["com.microsoft" : 1, ', 1)
+    playground = Playground(text.replace(old, new))
+    assert cause in playground.error
+    assert playground._line == line
+
+
+@pytest.mark.parametrize("op", ["com.microsoft.QuickGelu<alpha = 1.0>", "mine.Gate", "mine.Own"])
+def test_ops_beyond_the_standard_are_no_slip(op):
+    text = SILU.replace("[", '["com.microsoft" : 1, "mine" : 1, ', 1).replace("Sigmoid", op)
+    function = '<domain: "mine", opset_import: ["" : 17]> Gate (a) => (b) { b = Sigmoid(a) }'
+    assert Playground(text + function).error == ""
+
+
+def test_text_without_a_brace_is_not_taken_for_a_name():
+    assert Playground(SILU.replace("{", "")).error == "Line 5: Expected `{` before `gate`."
+
+
+@pytest.mark.parametrize(
+    ("name", "product", "formula"),
+    [
+        ("silu", "Mul(gate, gate)", "x * x, where x stands for gate"),
+        ("biased", "Mul(shifted, gate)", "x * sigmoid(x), where x stands for shifted"),
+        ("biased", "Mul(x, gate)", "x * sigmoid(x + 1)"),
+    ],
+)
+def test_curve_says_which_tensor_x_is(name, product, formula):
+    report = Playground(GALLERY[name].text.replace("Mul(x, gate)", product))._report
+    assert words(re.search(r'"fx-formula">(.*?)</div>', report)[1]) == formula
+
+
+def test_alpha_is_shown_in_full():
+    text = GALLERY["quick_gelu"].text
+    assert "α = 1.702<" in Playground(text)._report
+    assert "α = 0.16666667<" in Playground(text.replace("1.702", "0.16666667"))._report
+
+
 def test_may_start_from_invalid_text():
     playground = Playground("{")
     assert playground.session is None

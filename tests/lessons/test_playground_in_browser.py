@@ -41,7 +41,7 @@ def test_pick_type_slip_and_recover(notebook):
     editor.click()
     editor.evaluate("(e) => e.setSelectionRange(e.value.indexOf('x, gate)'), e.value.length - 3)")
     keyboard.type("shifted, gate")
-    expect(error).to_contain_text("Expected character )")
+    expect(error).to_contain_text("Line 7: A ( is not closed")
     expect(cell.locator(".fx-play-fault")).to_have_count(1)
     expect(report).to_contain_text("biased-gate")
     expect(cell.locator(".fx-play-graph svg")).to_be_visible()
