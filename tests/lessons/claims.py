@@ -100,6 +100,9 @@ CLAIMS = {
         """
         ops = [node.op_type for node in session.result().graph.node]
         assert ops == ["Gemm", "QuickGelu", "Gemm", "Softsign"]
+        assert playground.text.splitlines()[5:7] == [
+            "  share = Reciprocal(sum)", "  y = Mul(x, share)",
+        ]
         assert not playground.error and not playground.session.sites
         playground.text = playground.text.replace("{1.01}", "{1}")
         assert [site.activation for site in playground.session.sites] == ["softsign"]
