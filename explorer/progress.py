@@ -195,7 +195,7 @@ def _in_cell() -> Iterator[Progress]:
     output = display({"text/html": ""}, raw=True, display_id=True)
 
     def draw(stage: str, fraction: float) -> None:
-        bar = f'<progress value="{fraction:.3f}"></progress> {html_text(stage)}'
+        bar = f'<div><progress value="{fraction:.3f}"></progress> {html_text(stage)}</div>'
         output.update({"text/html": bar}, raw=True)
 
     try:

@@ -17,7 +17,8 @@ from onnx import numpy_helper
 import explorer
 from explorer import collecting, loading, progress
 from explorer.decisions import History
-from explorer.formats.onnx import sessions
+from explorer.formats import open_model
+from explorer.formats.onnx import inferring, sessions
 from explorer.progress import awaited, report, shown, tracked, watched
 from tests.drawing.models import layers
 from tests.support import case
@@ -149,6 +150,20 @@ def test_a_small_model_that_runs_long_can_be_stopped_and_still_runs_whole(monkey
     with pytest.raises(Stop), stopping_at(0):
         runner.run(inputs)
     np.testing.assert_array_equal(runner.run(inputs)["m100"], np.full((256, 256), 1 / 256))
+
+
+@pytest.mark.parametrize("name", ["efficientnet.onnx", "missed_matches.onnx"])
+def test_shapes_inferred_in_another_process_are_the_same_and_can_be_stopped(name, monkeypatch):
+    def types(model):
+        return [value.type for node in model.walk() for value in node.outputs]
+
+    model = open_model(explorer.example(name))
+    expected = types(model)
+    monkeypatch.setattr(inferring, "_MOST_WORK_IN_PROCESS", 0)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_UPDATES", 0.001)
+    with pytest.raises(Stop), stopping_at(0):
+        inferring.inferred(model.native)
+    assert types(open_model(explorer.example(name))) == expected
 
 
 def test_a_callback_hears_inner_reports_as_rising_shares_and_keeps_its_own_error():

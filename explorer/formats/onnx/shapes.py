@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import cache, cached_property
 from itertools import chain
 from math import prod
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, ValueInfoProto, defs, helper
 
+from explorer.formats.onnx.inferring import STAGE, inferred
 from explorer.formats.onnx.targets import CONTRIB
 from explorer.formats.onnx.tensors import all_nodes, bodies_of, dtype_code, dtype_name, is_external
 from explorer.graph import Dim, Graph, TensorType, Value
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 # Inference reads the contents of shapes, axes and scales, which are never longer than this.
 _LONGEST_READ = 128
-_STAGE = "Inferring the shapes"
 # onnx cannot infer through onnxruntime's own ops, so each stands in as one with the same result.
 _STAND_INS = {
     "QuickGelu": ("Identity", 1),
@@ -95,11 +94,7 @@ class Types:
             outer = graph.owner.graph.types.annotated  # type: ignore[attr-defined]
             bodies = [body for _, body in bodies_of(outer.node[graph.owner.index])]
             return bodies[graph.owner.bodies.index(graph)]
-        light = _without_weights(graph)
-        # A model that inference rejects still has its declared types.
-        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            light = onnx.shape_inference.infer_shapes(light, data_prop=True)
-        return light.graph
+        return inferred(_without_weights(graph)).graph
 
 
 def tensor_type(info: ValueInfoProto) -> TensorType:
@@ -149,7 +144,7 @@ def _without_weights(graph: OnnxGraph) -> ModelProto:
     own_imports = () if isinstance(native, GraphProto) else native.opset_import
     imports = {each.domain: each for each in chain(source.opset_import, own_imports)}
     light.opset_import.extend(imports.values())
-    light.graph.node.extend([node.native for node in tracked(graph.nodes, _STAGE)])
+    light.graph.node.extend([node.native for node in tracked(graph.nodes, STAGE)])
     light.graph.value_info.extend(native.value_info)
     if isinstance(native, GraphProto):
         light.graph.input.extend(native.input)
@@ -175,7 +170,7 @@ def _called(graph: OnnxGraph) -> list[FunctionProto]:
 
 def _add_initializers(graph: OnnxGraph, light: GraphProto) -> None:
     inputs = {value.name for value in graph.inputs}
-    for name, tensor in tracked(graph.initializers.items(), _STAGE):
+    for name, tensor in tracked(graph.initializers.items(), STAGE):
         # What a caller may feed must not decide a shape.
         if name in inputs and graph.model.native.ir_version >= 4:
             continue
