@@ -12,7 +12,7 @@ from explorer.graph import Node, shape_text
 from explorer.loading import load
 from explorer.numerics import Check, Inputs, check_models
 from explorer.numerics.pairing import pair_sites
-from explorer.progress import Progress, shown
+from explorer.progress import Progress, shown, tracked
 from explorer.recognise.sites import Site
 from explorer.session import Session
 
@@ -120,6 +120,11 @@ def compare(
     progress: Progress | None = None,
 ) -> Comparison:
     """Each model is anything that `load` takes, or a session, which stands for its result."""
+    with shown(progress):
+        return _compare(before, after, inputs, seed)
+
+
+def _compare(before: object, after: object, inputs: Inputs, seed: int) -> Comparison:
     old, new = (
         load(each.draft.result if isinstance(each, Session) else each) for each in (before, after)
     )
@@ -128,8 +133,7 @@ def compare(
         and (alike := new.model.named_like(old.model)) is not new.model
     ):
         new = load(alike)
-    with shown(progress):
-        check = check_models(old.model, new.model, inputs, seed)
+    check = check_models(old.model, new.model, inputs, seed)
     counterparts = _counterparts(old, new, check)
     fates = {site: _fate(site, counterpart) for site, counterpart in counterparts.items()}
     for site in _absorbed([site for site, fate in fates.items() if fate == "gone"], old, new):
@@ -144,7 +148,7 @@ def compare(
             contrast.differences(site) if fate == "left" else (),
             numerics.get(site.id, "not checked"),
         )
-        for site, fate in fates.items()
+        for site, fate in tracked(fates.items(), "Comparing the sites")
     )
     return Comparison(old.model.name, new.model.name, sites, check)
 
@@ -224,7 +228,7 @@ class _Contrast:
 
     def __init__(self, fused: Sequence[Site]) -> None:
         self._peers: dict[str | None, dict[str, dict[str, None]]] = {}
-        for site in fused:
+        for site in tracked(fused, "Comparing the sites"):
             traits = _traits(site)
             for group in (site.activation, None):
                 seen = self._peers.setdefault(group, defaultdict(dict))

@@ -210,3 +210,9 @@ def test_a_failed_output_is_listed_however_many_pass():
     assert outputs.startswith("failedyyy")
     assert outputs.endswith("And 11 more.")
     assert "y" * 100 not in outputs
+
+
+def test_the_formula_says_which_tensor_x_is():
+    widget = explorer.explore(layers([1.702] * 2))
+    widget.select("y1")
+    assert f"where x stands for {widget.selection.match.input.name}" in text(widget._panel)

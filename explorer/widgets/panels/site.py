@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from explorer.drawing import labels
-from explorer.drawing.markup import Markup, join, tag
+from explorer.drawing.markup import Markup, join, prose, tag
 from explorer.drawing.picture import site_alone
 from explorer.drawing.svg import render
 from explorer.patch import Edit, Patch
 from explorer.recognise.activations import ACTIVATIONS
+from explorer.recognise.lookalikes import where_x_is, x_of
 from explorer.recognise.sites import Action, Site
 from explorer.widgets.panels import controls, partitions
 from explorer.widgets.panels.controls import button, guarded, note, row, section
@@ -57,8 +58,9 @@ def panel(space: Workspace, site: Site) -> Markup:
     odd = space.grouping[1].get(site)
     changeable = site.verdict != "lookalike"
     is_mlir = space.session.model.format == "mlir" and site.verdict != "fused"
+    x = x_of(site) if site.formula else None
     return join(
-        bool(site.formula) and tag("div.fx-formula", site.formula),
+        x and tag("div.fx-formula", site.formula, tag("span.fx-faint", prose(where_x_is(x)))),
         odd and note(f"The odd one out. {odd}", "warning"),
         changeable
         and bool(space.choices.provider)
