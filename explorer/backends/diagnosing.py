@@ -72,7 +72,7 @@ def diagnose(
         except CannotRunError as cause:
             not_observed = str(cause)
 
-    diagnoses = {}
+    version, diagnoses = chosen.version, {}
     for site in tracked(draft.sites, "Explaining"):
         prediction = predicted.get(site.id) or _plain_finding(draft, site)
         observation = None
@@ -81,7 +81,7 @@ def diagnose(
         diagnoses[site.id] = Diagnosis(
             site.id,
             chosen.name,
-            chosen.version,
+            version,
             level,
             prediction,
             observation,
@@ -89,9 +89,9 @@ def diagnose(
             lookalike=site.verdict == "lookalike",
         )
     missed = [site for site in draft.sites if _may_be_repaired(diagnoses[site.id])]
-    for site_id in _cured_by_repair(draft, missed, chosen, level):
+    for site_id in tracked(_cured_by_repair(draft, missed, chosen, level), "Explaining"):
         diagnoses[site_id] = replace(diagnoses[site_id], repairable=True)
-    return Diagnoses(chosen.name, chosen.version, level, diagnoses, not_observed)
+    return Diagnoses(chosen.name, version, level, diagnoses, not_observed)
 
 
 def is_fused(draft: Draft, site: Site) -> bool:

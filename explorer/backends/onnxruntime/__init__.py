@@ -38,9 +38,7 @@ class OnnxRuntime(Backend):
         return str(onnxruntime.__version__)
 
     def predict(self, subject: Subject, level: str) -> Mapping[str, Finding]:
-        predictor = Predictor(subject.draft, _view(subject), level)
-        places = tracked(_places(subject), "Predicting")
-        return {place.site.id: predictor.finding(place) for place in places}
+        return Predictor(subject.draft, _view(subject), level).findings(_places(subject))
 
     def observe(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         assert isinstance(subject.model, OnnxModel)
@@ -58,7 +56,7 @@ class OnnxRuntime(Backend):
         if not places:
             raise ExplorerError(f"{site.id} is not an activation in the decided model.")
         predictor = Predictor(subject.draft, _view(subject), level)
-        view, finding = predictor.decisive(places[0])[0], predictor.finding(places[0])
+        view, finding = predictor.decisive_view(places[0]), predictor.findings(places)[site.id]
         is_half = any(view.dtype(node.outputs[0]) == "float16" for node in places[0].nodes)
         second_round = is_half and predictor.widening.has_second_round
         proto = Excerpt(view, places[0], finding.reasons + finding.faults).build(second_round)

@@ -48,7 +48,7 @@ def convolution_before(view: Simplified, x: Value, depth: int = 0) -> list[Node]
     constants = [value for value in node.inputs if value not in variables]
     if node.op == "BatchNormalization" or _merges(view, node, variables, constants):
         for value in variables:
-            is_private = not value.is_output and len(list(view.readers([value]))) == 1
+            is_private = not value.is_output and view.lone_reader(value)
             if is_private and (earlier := convolution_before(view, value, depth + 1)):
                 return [node, *earlier]
     # A BatchNormalization of a blocked tensor becomes a depthwise Conv.

@@ -20,6 +20,7 @@ from explorer.formats.onnx.targets import first_opset
 from explorer.formats.onnx.tensors import all_graphs, dtype_code
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Constant, Dim, Node, TensorType, Value
+from explorer.progress import tracked
 from explorer.recognise.constants import Number
 from explorer.recognise.sites import Reason
 
@@ -27,6 +28,9 @@ _LONGEST_LITERAL = 32
 _FILL_OPSET = 9
 _STAND_IN_WEIGHT = 0.125
 _MOST_STAND_INS = 2
+# A wide node brings many inputs, of which only the first are searched for an equal.
+_MOST_COMPARED = 32
+_STAGE = "Cutting out the site"
 _USUAL_SHAPE = (1, 16)
 _BROADCASTING = ("Add", "Sub", "Mul", "Div")
 
@@ -82,7 +86,7 @@ class Excerpt:
         for twin in self._twins:
             if twin.id in self._blamed:
                 self._name(twin.outputs[0])
-        for node in self._copied:
+        for node in tracked(self._copied, _STAGE):
             if node is not self._root and not self._view.constants.is_static(node.outputs[0]):
                 self._add_other_uses(node)
         self._add_constant_readers(second_round)
@@ -141,7 +145,7 @@ class Excerpt:
         inner = unwrapped(node)
         assert isinstance(inner.graph, OnnxGraph)
         given = iter(node.inputs)
-        inputs = [name and self._name(next(given)) for name in node.native.input]
+        inputs = [name and self._name(next(given)) for name in tracked(node.native.input, _STAGE)]
         self._names |= {value: self._fresh(value.name) for value in node.outputs}
         results = iter(node.outputs)
         outputs = [name and self._names[next(results)] for name in node.native.output]
@@ -155,15 +159,12 @@ class Excerpt:
         self._copied[node] = None
 
     def _variable(self, value: Value) -> str:
-        for earlier in self._variables:
+        for earlier in self._variables[:_MOST_COMPARED]:
             if self._view.same(earlier, value):
                 return self._names[earlier]
         self._variables.append(value)
         name = self._fresh(value.name)
-        # An op such as x * 1, or a pair of casts, is dropped only if a node yields x.
-        readers = (n for n in self._own if value in n.inputs)
-        needs_producer = any(self._view.forwarded(n) or n.op == "Cast" for n in readers)
-        if not needs_producer or not self._view.producer(value):
+        if value not in self._need_producers or not self._view.producer(value):
             self._graph.input.append(self._info(name, value))
             return name
         self._graph.input.append(self._info(self._fresh("input"), value))
@@ -173,6 +174,12 @@ class Excerpt:
         home.node.add(op_type="Neg", input=[self._graph.input[-1].name], output=[name])
         return name
 
+    @cached_property
+    def _need_producers(self) -> set[Value]:
+        """An op such as x * 1, or a pair of casts, is dropped only if a node yields x."""
+        idle = (n for n in tracked(self._own, _STAGE) if self._view.forwarded(n) or n.op == "Cast")
+        return {value for node in idle for value in node.inputs}
+
     def _info(self, name: str, like: Value) -> ValueInfoProto:
         code = dtype_code(self._view.dtype(like) or "float32")
         return helper.make_tensor_value_info(name, code, self._shape(like))
@@ -181,6 +188,8 @@ class Excerpt:
         """What the model leaves open must still fit the constants that it is combined with."""
         known = self._type_of(value).shape
         dims = list(_USUAL_SHAPE if known is None else known)
+        if known is not None and all(isinstance(dim, int) for dim in known):
+            return known
         readers = (node for node in self._view.readers([value]) if node.op in _BROADCASTING)
         for operand in (each for node in readers for each in node.inputs):
             sizes = self._view.constants.shape(operand) if operand.constant else None
@@ -224,7 +233,8 @@ class Excerpt:
     def _operands(self) -> set[Value]:
         """The constants of the site and its twins, and all that those are computed from."""
         constants = self._view.constants
-        given = (each for node in (*self._place.nodes, *self._twins) for each in node.inputs)
+        nodes = tracked((*self._place.nodes, *self._twins), _STAGE)
+        given = tracked({each for node in nodes for each in node.inputs}, _STAGE)
         return {each for v in given if constants.is_static(v) for each in constants.ancestry(v)}
 
     def _store(self, name: str, data: np.ndarray) -> str:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from itertools import islice
 from math import prod
 
 from explorer.backends.onnxruntime.kernels import has_kernel, is_cast
 from explorer.errors import ExplorerError
 from explorer.graph import Dim, Formula, Node, Value
 from explorer.patch import Patch
+from explorer.progress import tracked
 from explorer.recognise.constants import Number, Numbers
 
 # Equal constants up to this size become one.
 LARGEST_SHARED = 8
 _DEEPEST = 8
+_MOST_HINDRANCES = 16
 # CastLike has no kernel until it is expanded, later. DequantizeLinear is kept for its own passes.
 _NEVER_FOLDED = ("CastLike", "DequantizeLinear")
 
@@ -40,6 +43,7 @@ class Folding:
         self._source = source
         self._numbers = Numbers(_Formulas())
         self._static: dict[Value, bool] = {}
+        self._hindrances: dict[Value, tuple[Value | Node, ...]] = {}
         self._keys: dict[Value, Hashable | None] = {}
 
     def is_static(self, value: Value, depth: int = 0) -> bool:
@@ -63,14 +67,23 @@ class Folding:
     def ancestry(self, value: Value) -> list[Value]:
         """A static tensor and all that it is computed from."""
         found = [self._source(value)]
+        seen = set(found)
         for each in found:
             node = self._patch.producer(each)
             if node and not each.constant and node.op != "Shape":
-                found += [v for v in map(self._source, _data_of(node)) if v not in found]
+                for given in map(self._source, tracked(_data_of(node), "Folding constants")):
+                    if given not in seen:
+                        seen.add(given)
+                        found.append(given)
         return found
 
-    def hindrances(self, value: Value) -> Iterator[Value | Node]:
-        """What keeps a static tensor from being folded: overridable inputs, and nodes."""
+    def hindrances(self, value: Value) -> tuple[Value | Node, ...]:
+        """Enough to name of what keeps a static tensor unfolded: overridable inputs, and nodes."""
+        if value not in self._hindrances:
+            self._hindrances[value] = tuple(islice(self._all_hindrances(value), _MOST_HINDRANCES))
+        return self._hindrances[value]
+
+    def _all_hindrances(self, value: Value) -> Iterator[Value | Node]:
         for each in self.ancestry(value):
             node = self._patch.producer(each)
             if each.constant:
@@ -80,7 +93,7 @@ class Folding:
                 yield node
 
     def is_folded(self, value: Value) -> bool:
-        return self.is_static(value) and not any(self.hindrances(value))
+        return self.is_static(value) and not self.hindrances(value)
 
     def shape(self, value: Value) -> tuple[Dim, ...] | None:
         """Of a static tensor, with no shape inference in the usual cases."""

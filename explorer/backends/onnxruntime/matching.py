@@ -47,6 +47,8 @@ def nearest(view: Simplified, place: Standing, fusion: Fusion) -> tuple[Found | 
 
 
 def _has_one_input(view: Simplified, found: Found) -> bool:
+    if len(set(found.xs)) == 1:
+        return True
     origins = [behind_passages(view, x)[0] for x in found.xs]
     return all(view.same(origins[0], x) or Twins().unite(origins[0], x) for x in origins)
 
@@ -93,13 +95,13 @@ def _goes_in_time(view: Simplified, mul: Node, halving: Node) -> bool:
         return True
     assert isinstance(mul.graph, OnnxGraph)
     # The others come later: after the basic level, and after a MatMul has taken the 0.5.
-    readers = [node.op for node in view.readers(halving.outputs)]
-    if mul.graph.opset >= GELU_OPSET or readers == ["MatMul"]:
+    reader = view.lone_reader(halving.outputs[0])
+    if mul.graph.opset >= GELU_OPSET or (reader and reader.op == "MatMul"):
         return False
     for x, factor in (mul.inputs, mul.inputs[::-1]):
         before = view.producer(x)
         is_scaled = before and before.op == "MatMul" and view.constants.scalar(factor)
-        if is_scaled and len(list(view.readers([view.source(x)]))) == 1:
+        if is_scaled and view.lone_reader(view.source(x)):
             return True
     return any(_ends(view, mul, fusion) for fusion in FUSIONS.values())
 

@@ -7,17 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import TYPE_CHECKING
 
 from explorer.backends.onnxruntime.kernels import unwrapped
+from explorer.backends.onnxruntime.lazy import lazy
+from explorer.backends.onnxruntime.wiring import top_of
 from explorer.graph import Graph, Node, Value
+from explorer.progress import tracked
 
 if TYPE_CHECKING:
     from explorer.backends.onnxruntime.simplified import Simplified
 
 MOST_BLAMED = 16
 _REACH = 2
+_STAGE = "Merging equal nodes"
 
 
 class Twins:
@@ -34,9 +38,8 @@ class Twins:
 
     @cached_property
     def exported(self) -> dict[Node, None]:
-        return {
-            node: None for node in self.nodes if self._merging.view.exported_as(node.outputs[0])
-        }
+        view, nodes = self._merging.view, tracked(self.nodes, _STAGE)
+        return {node: None for node in nodes if view.exported_as(node.outputs[0])}
 
     @cached_property
     def first(self) -> Node:
@@ -60,7 +63,10 @@ class Merging:
         self.view = view
         self._twins: dict[Node, Twins] = {}
         self._equals: dict[Value, list[Value]] = {}
-        self._alike: dict[tuple[Value, str], dict[Hashable, list[Node]]] = {}
+        self._anchors: dict[Node, Value | None] = {}
+        self._alike: dict[tuple[Value, str], dict[Value, list[Value]]] = {}
+        self._parameters: dict[Graph, dict[Value, list[Value]]] = {}
+        self._outsiders: dict[Hashable, Iterable[Node]] = {}
         self._strangers: dict[Hashable, list[Node]] = {}
         self._orders: dict[Graph, dict[Node, int]] = {}
 
@@ -70,6 +76,8 @@ class Merging:
         return {node: self.twins_of(node) for node in kept}
 
     def twins_of(self, node: Node) -> Twins:
+        if self.view.usual and top_of(node.graph) not in self.view.calls:
+            return self.view.usual.merging.twins_of(node)
         if node not in self._twins:
             equal = map(self.view.patch.producer, self._equal_to(node.outputs[0], _REACH))
             twins = Twins(self, filter(None, equal))
@@ -79,47 +87,72 @@ class Merging:
     def strangers(self, read: Node | Twins, own: frozenset[Twins]) -> list[Node]:
         """Enough readers to name, outside `own`, of one node or of what a group is merged into."""
         if (read, own) not in self._strangers:
-            nodes = read.merged if isinstance(read, Twins) else [read]
-            readers = self.view.readers(node.outputs[0] for node in nodes)
+            large = [group for group in own if len(group.nodes) > MOST_BLAMED]
+            large.sort(key=lambda group: (-len(group.nodes), id(group)))
+            readers = self._outside(read, tuple(large))
             others = (each for each in readers if all(each not in group.nodes for group in own))
             self._strangers[read, own] = list(islice(others, MOST_BLAMED))
         return self._strangers[read, own]
+
+    def _outside(self, read: Node | Twins, groups: tuple[Twins, ...]) -> Iterable[Node]:
+        """Sites that share only their largest groups still pass over those just once."""
+        if not groups and isinstance(read, Node):
+            return self.view.readers(read.outputs[:1])
+        if (read, groups) not in self._outsiders:
+            readers: Iterable[Node]
+            if groups:
+                wider = self._outside(read, groups[:-1])
+                readers = filterfalse(groups[-1].nodes.__contains__, wider)
+            else:
+                assert isinstance(read, Twins)
+                readers = self.view.readers(n.outputs[0] for n in tracked(read.merged, _STAGE))
+            self._outsiders[read, groups] = lazy(readers)
+        return self._outsiders[read, groups]
 
     def _equal_to(self, value: Value, reach: int) -> list[Value]:
         """Twins read the same tensor or twins of it, so they are found among its readers."""
         if value in self._equals:
             return self._equals[value]
-        view = self.view
-        node = view.patch.producer(value)
-        variables = [v for v in node.inputs if not view.constants.is_static(v)] if node else []
-        if not node or not variables or reach < 0:
+        node = self.view.patch.producer(value)
+        if not node or reach < 0 or not (anchor := self._anchor(node)):
             return [value]
-        least_read = min(map(view.source, variables), key=lambda each: len(each.consumers))
-        anchors = self._equal_to(least_read, reach - 1)
-        place = node.outputs.index(value)
-        alike = self._alike_readers(anchors, node)
-        results = (each.outputs[place] for each in alike if place < len(each.outputs))
-        equal = [each for each in results if each is value or view.same(each, value)]
-        equal = equal if value in equal else [value]
+        # Twins are in one graph, so a function's are found without the readers around its call.
+        if top_of(anchor.graph) is top_of(node.graph):
+            anchors = self._equal_to(anchor, reach - 1)
+        else:
+            anchors = self._equal_parameters(top_of(node.graph))[anchor]
+        equal = self._equal_results(anchors, unwrapped(node).op).get(value, [value])
         self._equals.update(dict.fromkeys(equal, equal))
         return equal
 
-    def _alike_readers(self, anchors: list[Value], node: Node) -> list[Node]:
-        op = unwrapped(node).op
-        if (anchors[0], op) not in self._alike:
-            readers = [each for each in self.view.readers(anchors) if unwrapped(each).op == op]
-            # The usual case, in which no constant needs reading.
-            if len(readers) == 1:
-                return readers
-            groups = self._alike[anchors[0], op] = {}
-            for reader in dict.fromkeys(readers):
-                groups.setdefault(self._likeness(reader), []).append(reader)
-        return self._alike[anchors[0], op].get(self._likeness(node), [])
+    def _anchor(self, node: Node) -> Value | None:
+        """Of its inputs that vary, the one with the fewest readers."""
+        if node not in self._anchors:
+            view = self.view
+            inputs = tracked(node.inputs, _STAGE)
+            variables = (view.source(v) for v in inputs if not view.constants.is_static(v))
+            self._anchors[node] = min(variables, key=lambda v: len(v.consumers), default=None)
+        return self._anchors[node]
 
-    def _likeness(self, node: Node) -> Hashable:
-        """Its constants. A weight is too large to be shared, so it stands for itself."""
-        sources = map(self.view.source, node.inputs)
-        return tuple(self.view.constants.sharing_key(v) or (v.constant and v) for v in sources)
+    def _equal_parameters(self, function: Graph) -> dict[Value, list[Value]]:
+        """By the tensor that the call gives."""
+        if function not in self._parameters:
+            classes = self.view.equality.classes(function.inputs)
+            self._parameters[function] = {
+                self.view.source(value): equal for equal in classes for value in equal
+            }
+        return self._parameters[function]
+
+    def _equal_results(self, anchors: list[Value], op: str) -> dict[Value, list[Value]]:
+        """For each result of an `op` that reads one of them, its class."""
+        if (anchors[0], op) not in self._alike:
+            readers = self.view.readers(tracked(anchors, _STAGE))
+            alike = dict.fromkeys(each for each in readers if unwrapped(each).op == op)
+            # The usual case is one reader, for which no constant needs reading.
+            results = [v for each in alike for v in each.outputs] if len(alike) > 1 else []
+            classes = self.view.equality.classes(results) if results else []
+            self._alike[anchors[0], op] = {value: equal for equal in classes for value in equal}
+        return self._alike[anchors[0], op]
 
     def order(self, graph: Graph) -> dict[Node, int]:
         """onnxruntime's own: depth first from the last result, the latest input first."""
@@ -135,10 +168,10 @@ class Merging:
                     (p for p in set(map(view.producer, node.reads())) if p and p in places),
                     key=places.__getitem__,
                 )
-                for node in places
+                for node in tracked(places, _STAGE)
             }
             inner = set().union(*inputs.values())
-            order = self._orders[graph] = {}
+            order: dict[Node, int] = {}
             pending = [(node, False) for node in places if node not in inner]
             while pending:
                 node, is_finished = pending.pop()
@@ -146,4 +179,5 @@ class Merging:
                     order[node] = len(order)
                 elif node in inputs:
                     pending += [(node, True), *((each, False) for each in inputs.pop(node))]
+            self._orders[graph] = order
         return self._orders[graph]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +25,7 @@ from explorer.formats.onnx.sessions import open_session
 from explorer.formats.onnx.tensors import all_nodes, bodies_of
 from explorer.formats.stamps import require_unchanged
 from explorer.graph import Graph, Node
+from explorer.progress import tracked
 
 ORT_LEVELS = {
     "disable": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -46,6 +48,7 @@ _FUSED_OPS = {
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Expand", "Shape")
 # onnxruntime puts these behind an op, and they take over the name of its result.
 _MOVERS = ("ReorderOutput", "Cast", "Transpose")
+_STAGE = "Finding the sites in the optimized graph"
 _TAG = re.compile(r"@\d+@")
 _DECORATION = re.compile(r"^InsertedPrecisionFreeCast_|/QuickGeluFusion/.*$")
 
@@ -85,28 +88,33 @@ def observe(
     model: OnnxModel, view: Simplified, places: Sequence[Standing], level: str
 ) -> dict[str, Finding]:
     """`model` is the decided one, and `view` shows it."""
-    groups = {group: None for place in places for group in view.merging.twins(place.nodes).values()}
+    groups = {
+        group: None
+        for place in tracked(places, "Finding equal nodes")
+        for group in view.merging.twins(place.nodes).values()
+    }
     watched = {node: None for place in places for node in place.nodes}
     watched |= {twin: None for group in groups for twin in group.nodes}
     proto = model.native
-    names = {node: node.native.name for node in watched}
+    names = {node: node.native.name for node in tracked(watched, "Naming the nodes")}
     if any(node.graph.kind != "main" or node.id != name for node, name in names.items()):
         names = {node: f"@{number}@" for number, node in enumerate(watched)}
-        proto = _tagged(model, {node.outputs[0].id: name for node, name in names.items()})
+        tags = tracked(names.items(), "Naming the nodes")
+        proto = _tagged(model, {node.outputs[0].id: name for node, name in tags})
     result = _Result(optimized(proto, model, level), names, view, proto is not model.native)
     # A fused op may have lost every name, so those that can be traced are claimed first.
-    traced = [result.traced(place) for place in places]
+    traced = [result.traced(place) for place in tracked(places, _STAGE)]
     return {
         place.site.id: finding or result.untraced(place)
-        for place, finding in zip(places, traced, strict=True)
+        for place, finding in zip(tracked(places, _STAGE), traced, strict=True)
     }
 
 
 def _tagged(model: OnnxModel, tags: Mapping[str, str]) -> onnx.ModelProto:
     """A copy whose nodes can be told apart even after inlining has decorated their names."""
 
-    def tag(graph: Graph, nodes: Iterable[onnx.NodeProto]) -> None:
-        for native in nodes:
+    def tag(graph: Graph, nodes: Collection[onnx.NodeProto]) -> None:
+        for native in tracked(nodes, "Naming the nodes"):
             value = graph.values.get(next(filter(None, native.output), ""))
             if value and value.producer:
                 native.name = tags.get(value.id, native.name)
@@ -115,7 +123,8 @@ def _tagged(model: OnnxModel, tags: Mapping[str, str]) -> onnx.ModelProto:
 
     copy = onnx.ModelProto()
     copy.CopyFrom(model.native)
-    for graph, proto in zip(model.graphs, (copy.graph, *copy.functions), strict=False):
+    graphs = tracked(model.graphs, "Naming the nodes")
+    for graph, proto in zip(graphs, (copy.graph, *copy.functions), strict=False):
         tag(graph, proto.node)
     return copy
 
@@ -141,13 +150,14 @@ class _Result:
         self._left: set[tuple[str, str]] = set()
         self._fused: dict[tuple[str, str], onnx.NodeProto] = {}
         self._unclaimed: dict[int, onnx.NodeProto] = {}
+        self._queues: dict[str, deque[int]] = {}
         self._fused_gates: dict[Twins, str] = {}
         self._successors = cache(self._claim_successors)
         self._any_left = cache(lambda twins: any(map(self._is_left, twins.nodes)))
         # Those that no fused op yields.
         self._tensors: set[str] = set()
         origins: dict[str, onnx.NodeProto] = {}
-        for node in all_nodes(proto):
+        for node in tracked(list(all_nodes(proto)), "Reading the optimized graph"):
             name = found[0] if tagged and (found := _TAG.search(node.name)) else node.name
             self._left.add((name, node.op_type))
             if not node.output:
@@ -157,6 +167,7 @@ class _Result:
             origin = origins[result] = moved or node
             if activation := _activation_of(origin):
                 self._unclaimed[id(origin)] = origin
+                self._queues.setdefault(activation, deque()).append(id(origin))
                 for clue in (name, result):
                     self._fused[activation, _DECORATION.sub("", clue)] = origin
             else:
@@ -174,10 +185,12 @@ class _Result:
     def _gate_twins(self, place: Standing) -> Iterable[Twins]:
         return self._view.merging.twins(self._gates(place)).values()
 
-    def _results(self, nodes: Iterable[Node]) -> list[str]:
-        results = [copy for node in nodes for copy in self._view.copies(node.outputs[0])]
-        ends = [n.outputs[0] for n in self._view.readers(results) if n.op == "Identity"]
-        return [value.name for value in (*results, *ends)]
+    def _results(self, nodes: Collection[Node]) -> list[str]:
+        view, results = self._view, [node.outputs[0] for node in nodes]
+        copies = [copy for value in tracked(results, _STAGE) for copy in view.copies(value)]
+        readers = view.readers(tracked(results, _STAGE))
+        ends = [node.outputs[0] for node in readers if node.op == "Identity"]
+        return [value.name for value in (*copies, *ends)]
 
     def _claim_named(self, activation: str, clues: Iterable[str]) -> list[str]:
         """The types of the fused ops that bear one of these names."""
@@ -216,9 +229,9 @@ class _Result:
             return Finding(True, op=shared)
         if root.graph.kind == "main" and self._tensors.intersection(self._results([root])):
             return Finding(False)
-        for key, op in self._unclaimed.items():
-            if _activation_of(op) == place.activation:
-                del self._unclaimed[key]
+        queue = self._queues.get(place.activation)
+        while queue:
+            if op := self._unclaimed.pop(queue.popleft(), None):
                 return self._claim(place, op.op_type)
         # An op with no kernel for its dtype is split again, into nodes that have no names.
         may_be_split = place.op or self._view.dtype(root.outputs[0]) != "float32"

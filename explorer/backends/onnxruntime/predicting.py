@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,18 +10,55 @@ from explorer.backends.base import Finding
 from explorer.backends.onnxruntime.codes import CODES
 from explorer.backends.onnxruntime.kernels import has_kernel, is_expanded_early
 from explorer.backends.onnxruntime.matching import fusing, in_context, nearest
+from explorer.backends.onnxruntime.merging import MOST_BLAMED
 from explorer.backends.onnxruntime.obstacles import duplicated_dequantize
 from explorer.backends.onnxruntime.patterns import FUSIONS, GELU_OPSET, Found, Fusion
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.backends.onnxruntime.standing import Standing, eliminated
 from explorer.backends.onnxruntime.widening import Widening
+from explorer.backends.onnxruntime.wiring import top_of
 from explorer.draft import Draft
-from explorer.formats.onnx.view import OnnxGraph
-from explorer.graph import Node
+from explorer.graph import Graph, Node
+from explorer.progress import tracked
 from explorer.recognise.activations import ACTIVATIONS
 from explorer.recognise.sites import Reason
 
 LEVELS = ("disable", "basic", "extended", "layout", "all")
+_STAGE = "Predicting"
+
+
+class _Tally:
+    """A site in a function fuses if it does in every call. `call` is one that fails, if any."""
+
+    __slots__ = ("_decisive", "_reasons", "call", "place")
+
+    def __init__(self, place: Standing) -> None:
+        self.place = place
+        self.call: Node | None = None
+        self._decisive: Finding | None = None
+        self._reasons: dict[Reason, None] = {}
+
+    def add(self, call: Node | None, finding: Finding) -> None:
+        """A call with nothing to fuse counts only if all are so."""
+        if self._decisive and finding.moot and not self._decisive.moot:
+            return
+        if self._decisive is None or self._decisive.moot != finding.moot:
+            self._decisive, self._reasons = None, {}
+        reasons = [_as_recognised(self.place, each) for each in finding.reasons]
+        # Each of a thousand calls may bring a reason of its own, so then only new codes are added.
+        if len(self._reasons) >= MOST_BLAMED:
+            codes = {each.code for each in self._reasons}
+            reasons = [each for each in reasons if each.code not in codes]
+        self._reasons.update(dict.fromkeys(reasons))
+        if self._decisive is None or (self._decisive.fuses and not finding.fuses):
+            self.call, self._decisive = call, finding
+
+    @property
+    def finding(self) -> Finding:
+        assert self._decisive
+        reasons = tuple(self._reasons)
+        is_whole = reasons == self._decisive.reasons
+        return self._decisive if is_whole else replace(self._decisive, reasons=reasons)
 
 
 class Predictor:
@@ -34,32 +71,44 @@ class Predictor:
     def widening(self) -> Widening:
         return Widening(self.draft.model, self.view)
 
-    @cached_property
-    def _widened(self) -> Simplified:
-        return Simplified(self.draft.patch, widened=True)
+    def findings(self, places: Sequence[Standing]) -> dict[str, Finding]:
+        findings = {p.site.id: Finding(False, p.site.reasons) for p in places if _is_lookalike(p)}
+        # A look-alike may be an activation in each call of its function, with an alpha for each.
+        open_places = [p for p in places if not _is_lookalike(p) or p.site.graph.kind == "function"]
+        for tally in tracked(self._tallies(open_places), _STAGE):
+            if (finding := tally.finding).fuses or not _is_lookalike(tally.place):
+                findings[tally.place.site.id] = finding
+        return findings
 
-    def finding(self, place: Standing) -> Finding:
-        if place.site.verdict != "lookalike":
-            return self.decisive(place)[1]
-        # It may be an activation in each call of its function, with an alpha for each.
-        in_function = place.site.graph.kind == "function"
-        if in_function and (finding := self.decisive(place)[1]).fuses:
-            return finding
-        return Finding(False, place.site.reasons)
+    def decisive_view(self, place: Standing) -> Simplified:
+        """For a site in a function, that of a call in which it is missed."""
+        call = self._tallies([place])[0].call
+        return self.view.in_call(call) if call else self.view
 
-    def decisive(self, place: Standing) -> tuple[Simplified, Finding]:
-        """A site in a function fuses if it does in every call. The view is of a call that fails."""
-        graph = place.site.graph
-        assert isinstance(graph, OnnxGraph)
-        function = graph.top
-        if function.kind == "function" and not function.callers:
-            return self.view, eliminated(place, f"Nothing calls the function `{function.id}`.")
-        views = [Simplified(self.draft.patch, {function: call}) for call in function.callers[1:]]
-        findings = {view: self._in_call(place, view) for view in (self.view, *views)}
-        findings = {v: each for v, each in findings.items() if not each.moot} or findings
-        view = min(findings, key=lambda each: findings[each].fuses)
-        reasons = (_as_recognised(place, r) for each in findings.values() for r in each.reasons)
-        return view, replace(findings[view], reasons=tuple(dict.fromkeys(reasons)))
+    def _tallies(self, places: Sequence[Standing]) -> list[_Tally]:
+        """Call by call, so that a function's sites share one view, and one is held at a time."""
+        tallies = []
+        waiting: dict[Node, list[_Tally]] = {}
+        by_function: dict[Graph, list[_Tally]] = {}
+        for place in tracked(places, _STAGE):
+            tallies.append(tally := _Tally(place))
+            top = top_of(place.site.graph)
+            if top.kind == "function" and not top.callers:
+                tally.add(None, eliminated(place, f"Nothing calls the function `{top.id}`."))
+                continue
+            tally.add(None, self._in_call(place, self.view))
+            if len(top.callers) > 1:
+                if top not in by_function:
+                    waiting |= dict.fromkeys(top.callers[1:], by_function.setdefault(top, []))
+                by_function[top].append(tally)
+        visits = ((call, tally) for call, inside in waiting.items() for tally in inside)
+        steps = tracked(range(sum(map(len, waiting.values()))), "Predicting each call")
+        view = self.view
+        for _, (call, tally) in zip(steps, visits, strict=True):
+            if call not in view.calls.values():
+                view = self.view.in_call(call)
+            tally.add(call, self._in_call(tally.place, view))
+        return tallies
 
     def _in_call(self, place: Standing, view: Simplified) -> Finding:
         if place.x and self.level != "disable" and view.constants.is_folded(place.x):
@@ -77,7 +126,7 @@ class Predictor:
         x = found.xs[0] if found else place.x or place.site.output
         dtypes = {view.dtype(x), *(view.dtype(n.outputs[0]) for n in place.nodes if reasons)}
         if "float16" in dtypes:
-            wide = Simplified(view.patch, view.calls, True) if view.calls else self._widened
+            wide = view.second_round
             found, later = nearest(wide, place, fusion)
             half = list(self._float16(place, found))
             if found and not later and not half:
@@ -154,6 +203,10 @@ class Predictor:
                 return Finding(True, op=fusion.op)
             reasons += more
         return Finding(False, tuple(reasons))
+
+
+def _is_lookalike(place: Standing) -> bool:
+    return place.site.verdict == "lookalike"
 
 
 def _expanded(op: Node, dtype: str | None) -> Reason:

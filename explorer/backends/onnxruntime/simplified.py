@@ -2,43 +2,72 @@
 
 Those inline functions, drop ops that change nothing, fold constants and merge equal nodes. Every
 question is answered from the neighbourhood, so the cost does not grow with the model.
+A view serves one diagnosis, and is dropped with it if that is stopped.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import islice
 
+from explorer.backends.onnxruntime.equality import Equality
 from explorer.backends.onnxruntime.folding import Folding, is_static_shape
 from explorer.backends.onnxruntime.kernels import has_kernel, is_cast, unwrapped
+from explorer.backends.onnxruntime.lazy import lazy
 from explorer.backends.onnxruntime.merging import Merging
+from explorer.backends.onnxruntime.wiring import Wiring
 from explorer.dtypes import FLOATS
 from explorer.formats.onnx.tensors import bodies_of
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Graph, Node, Value
 from explorer.patch import Patch
+from explorer.progress import tracked
 
 # The operand that leaves the other unchanged, and the places where it may stand.
 _NEUTRAL = {"Add": (0, (0, 1)), "Sub": (0, (1,)), "Mul": (1, (0, 1)), "Div": (1, (1,))}
-_DEEPEST_COMPARISON = 24
+_STAGE = "Following the readers"
 
 
 class Simplified:
     """`calls` says which call of a function is meant, and is its first by default.
 
-    `widened` is the graph of the second round, in which float16 has become float32.
+    `widened` is the graph of the second round, in which float16 has become float32. `usual` is the
+    view of the first calls, if this is of another.
     """
 
     def __init__(
-        self, patch: Patch, calls: Mapping[Graph, Node] | None = None, widened: bool = False
+        self,
+        patch: Patch,
+        calls: Mapping[Graph, Node] | None = None,
+        widened: bool = False,
+        usual: Simplified | None = None,
     ) -> None:
         self.patch = patch
         self.calls = calls or {}
         self.widened = widened
+        self.usual = usual
+        self.wiring: Wiring = usual.wiring if usual else Wiring(patch)
         self.constants = Folding(patch, self.source)
+        self.equality = Equality(self)
         self.merging = Merging(self)
         self._forwarded: dict[Node, Value | None] = {}
+        self._sources: dict[Value, Value] = {}
+        self._dtypes: dict[Value, str | None] = {}
+        self._parameters: dict[Graph, dict[Value | None, list[Value]]] = {}
+        self._round_trips: dict[Value, bool] = {}
         self._same: dict[tuple[Value, Value], bool] = {}
-        self._readers: dict[Value, list[Node]] = {}
+        self._readers: dict[Value, Iterable[Node]] = {}
+
+    def in_call(self, call: Node) -> Simplified:
+        assert call.callee
+        if self.call_of(call.callee) is call:
+            return self
+        return Simplified(self.patch, {call.callee: call}, self.widened, self)
+
+    @cached_property
+    def second_round(self) -> Simplified:
+        return Simplified(self.patch, self.calls, True, self.usual and self.usual.second_round)
 
     def call_of(self, graph: Graph) -> Node | None:
         assert isinstance(graph, OnnxGraph)
@@ -73,12 +102,18 @@ class Simplified:
 
     def source(self, value: Value) -> Value:
         """The tensor that its readers are given instead."""
-        while True:
+        path = []
+        while value not in self._sources:
             node = self.patch.producer(value)
             given = self.forwarded(node) if node else self.argument(value)
             if given is None:
-                return value
+                break
+            path.append(value)
             value = given
+        source = self._sources.get(value, value)
+        for each in path:
+            self._sources[each] = source
+        return source
 
     def producer(self, value: Value) -> Node | None:
         return self.patch.producer(self.source(value))
@@ -86,23 +121,37 @@ class Simplified:
     def argument(self, value: Value) -> Value | None:
         """What the call passes for a function's input."""
         call = self.call_of(value.graph)
-        if call is None or value not in value.graph.inputs:
+        if call is None or not (places := self.wiring.input_places(value.graph, value)):
             return None
-        names = call.native.input[value.graph.inputs.index(value) :]
-        return call.graph.lookup(names[0]) if names else None
+        names = call.native.input
+        return call.graph.lookup(names[places[0]]) if places[0] < len(names) else None
+
+    def _parameters_given(self, function: Graph, value: Value) -> list[Value]:
+        if function not in self._parameters:
+            parameters: dict[Value | None, list[Value]] = {}
+            for each in tracked(function.inputs, _STAGE):
+                parameters.setdefault(self.argument(each), []).append(each)
+            self._parameters[function] = parameters
+        return self._parameters[function].get(value, [])
 
     def dtype(self, value: Value) -> str | None:
         """Inside a function it may differ from call to call."""
         given: Value | None = value
+        path, found = [], None
         while given:
             node = self.patch.producer(given)
             cast = node and unwrapped(node)
             if cast and cast.op == "Cast" and (target := cast.attributes.get("to")) in FLOATS:
-                return str(target)
-            if given.dtype or given.graph.kind != "function":
-                return given.dtype
+                found = str(target)
+                break
+            if given.dtype or given.graph.kind != "function" or given in self._dtypes:
+                found = given.dtype or self._dtypes.get(given)
+                break
+            path.append(given)
             given = next(iter(node.inputs), None) if node else self.argument(given)
-        return None
+        for each in path:
+            self._dtypes[each] = found
+        return found
 
     def forwarded(self, node: Node) -> Value | None:
         """The input that takes the place of a node that is dropped."""
@@ -167,8 +216,10 @@ class Simplified:
     def _is_round_trip(self, cast: Node) -> bool:
         """Whether it is either half of a cast to float64 and straight back."""
         wide = next((v for v in (*cast.outputs, *cast.inputs) if self.dtype(v) == "float64"), None)
-        both = [self.patch.producer(wide), *self.patch.consumers(wide)] if wide else [None]
-        return all(node and node.op == "Cast" for node in both)
+        if wide and wide not in self._round_trips:
+            both = [self.patch.producer(wide), *self.wiring.consumers(wide)]
+            self._round_trips[wide] = all(node and node.op == "Cast" for node in both)
+        return wide is not None and self._round_trips[wide]
 
     def is_exported(self, value: Value) -> bool:
         """Whether it is an output of the main graph or of a body that is not inlined."""
@@ -180,16 +231,16 @@ class Simplified:
 
     def exported_as(self, value: Value) -> Value | None:
         """The output that it is, or becomes when a lone Identity in front of that is dropped."""
-        readers = self._readers_of(value)
-        is_lone = len(readers) == 1 and unwrapped(readers[0]).op == "Identity"
-        results = [readers[0].outputs[0]] if is_lone else []
+        reader = self.lone_reader(value)
+        results = [reader.outputs[0]] if reader and unwrapped(reader).op == "Identity" else []
         return next(filter(self.is_exported, [value, *results]), None)
 
     def _returned_as(self, value: Value) -> Iterator[Value]:
         if value.is_output and (call := self._inlined_at(value.graph)):
-            for result, name in zip(value.graph.outputs, call.native.output, strict=False):
-                if result is value and name:
-                    yield call.graph.values[name]
+            names = call.native.output
+            for place in self.wiring.output_places(value.graph, value):
+                if place < len(names) and names[place]:
+                    yield call.graph.values[names[place]]
 
     def copies(self, value: Value) -> Iterator[Value]:
         """It and the tensors that become it."""
@@ -197,10 +248,14 @@ class Simplified:
         while pending:
             yield (value := pending.pop())
             pending += self._returned_as(value)
-            readers = dict.fromkeys(self.patch.consumers(value))
-            pending += (node.outputs[0] for node in readers if self.forwarded(node) is value)
-            callees = filter(None, map(self._entered, readers))
-            pending += (v for callee in callees for v in callee.inputs if self.argument(v) is value)
+            readers = dict.fromkeys(self.wiring.consumers(value))
+            entered = []
+            for node in tracked(readers, _STAGE):
+                if self.forwarded(node) is value:
+                    pending.append(node.outputs[0])
+                if callee := self._entered(node):
+                    entered += self._parameters_given(callee, value)
+            pending += entered
 
     def _entered(self, node: Node) -> Graph | None:
         """The function whose nodes stand for this call. A wrapper is taken for its op instead."""
@@ -211,14 +266,20 @@ class Simplified:
         """The nodes that are left to read them."""
         return (node for value in values for node in self._readers_of(value))
 
-    def _readers_of(self, value: Value) -> list[Node]:
+    def lone_reader(self, value: Value) -> Node | None:
+        """The node that is left to read it, if it has one use."""
+        readers = list(islice(self._readers_of(value), 2))
+        return readers[0] if len(readers) == 1 else None
+
+    def _readers_of(self, value: Value) -> Iterable[Node]:
+        """Most questions need only the first few, and the view of each call asks them again."""
         if value not in self._readers:
-            self._readers[value] = [
+            self._readers[value] = lazy(
                 node
                 for copy in self.copies(value)
-                for node in self.patch.consumers(copy)
+                for node in tracked(self.wiring.consumers(copy), _STAGE)
                 if self._still_reads(node, copy)
-            ]
+            )
         return self._readers[value]
 
     def _still_reads(self, node: Node, value: Value) -> bool:
@@ -228,26 +289,11 @@ class Simplified:
             return False
         return not (self._entered(node) or self.forwarded(node) is value or self.dropped_by(node))
 
-    def same(self, a: Value, b: Value, depth: int = 0) -> bool:
-        """Whether it sees that they are equal. It does not know that Add and Mul commute."""
+    def same(self, a: Value, b: Value) -> bool:
+        """Whether it sees that they are equal. To compare many, ask `equality` for classes."""
         a, b = self.source(a), self.source(b)
         if a is b:
             return True
         if (a, b) not in self._same:
-            self._same[a, b] = depth < _DEEPEST_COMPARISON and self._same_work(a, b, depth + 1)
+            self._same[a, b] = len(self.equality.classes((a, b))) == 1
         return self._same[a, b]
-
-    def _same_work(self, a: Value, b: Value, depth: int) -> bool:
-        if (key := self.constants.sharing_key(a)) is not None:
-            return key == self.constants.sharing_key(b)
-        p, q = self.patch.producer(a), self.patch.producer(b)
-        if not p or not q or not p.inputs or p.graph is not q.graph:
-            return False
-        one, other = unwrapped(p), unwrapped(q)
-        fingerprint = one.graph.fingerprint_of(one) if one.op == other.op else None
-        return (
-            fingerprint is not None
-            and fingerprint == other.graph.fingerprint_of(other)
-            and p.outputs.index(a) == q.outputs.index(b)
-            and all(self.same(u, v, depth) for u, v in zip(p.inputs, q.inputs, strict=True))
-        )

@@ -17,6 +17,7 @@ from explorer.backends.onnxruntime.merging import Twins
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.formats.base import Model
 from explorer.graph import Node, Value
+from explorer.progress import tracked
 from explorer.recognise.activations import QUICK_GELU_ALPHA
 
 # Their expansions hold constants of their own.
@@ -34,7 +35,7 @@ class Widening:
 
     def _nodes(self) -> Iterator[Node]:
         """Subgraphs are passed over."""
-        for graph in self._model.graphs:
+        for graph in tracked(self._model.graphs, "Following the decided model"):
             yield from self._view.patch.nodes(graph)
 
     def _widened_constants(self, node: Node) -> Iterator[Value]:
@@ -108,10 +109,11 @@ class Widening:
 
     def _reads_weight(self, node: Node) -> bool:
         """Whether it alone reads a large float16 constant, as float32."""
-        return any(
-            (weight := value.constant)
-            and weight.size > LARGEST_SHARED
-            and value in self._widened_constants(node)
-            and len(self._view.patch.consumers(value)) == 1
+        lone = {
+            value
             for value in node.inputs
-        )
+            if (weight := value.constant)
+            and weight.size > LARGEST_SHARED
+            and len(self._view.wiring.consumers(value)) == 1
+        }
+        return bool(lone) and not lone.isdisjoint(self._widened_constants(node))
