@@ -61,7 +61,7 @@ def diagnose(
     """What the backend does with each site of the decided model."""
     chosen, level = choose(draft.model, backend, level)
     subject = Subject(draft, draft.sites)
-    with collector_paused():
+    with collector_paused(lasting=True):
         predicted = chosen.predict(subject, level)
     observed: Mapping[str, Finding] | None = None
     not_observed = None
@@ -133,7 +133,7 @@ def _explained(site: Site, observation: Finding, prediction: Finding) -> Finding
     return replace(observation, reasons=(CODES.reason("unexplained", message, *site.nodes),))
 
 
-@collector_paused()
+@collector_paused(lasting=True)
 def _cured_by_repair(
     draft: Draft, missed: Sequence[Site], backend: Backend, level: str
 ) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 import onnx
 import onnxruntime
@@ -17,6 +17,7 @@ from explorer.backends.onnxruntime.observing import observe
 from explorer.backends.onnxruntime.predicting import LEVELS, Predictor
 from explorer.backends.onnxruntime.simplified import Simplified
 from explorer.backends.onnxruntime.standing import Standing, standing
+from explorer.collecting import collector_paused
 from explorer.errors import ExplorerError
 from explorer.formats.base import Model
 from explorer.formats.onnx.model import OnnxModel
@@ -40,6 +41,7 @@ class OnnxRuntime(Backend):
     def predict(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         return Predictor(subject.draft, _view(subject), level).findings(_places(subject))
 
+    @collector_paused(lasting=True)
     def observe(self, subject: Subject, level: str) -> Mapping[str, Finding]:
         assert isinstance(subject.model, OnnxModel)
         view, places = _view(subject), _places(subject)
@@ -51,6 +53,7 @@ class OnnxRuntime(Backend):
                 findings[place.site.id] = replace(finding, faults=checker.faults(place))
         return findings
 
+    @collector_paused(lasting=True)
     def excerpt(self, subject: Subject, site: Site, level: str) -> tuple[Model, str]:
         places = _places(Subject(subject.draft, [site]))
         if not places:
@@ -68,7 +71,10 @@ _VIEWS: WeakKeyDictionary[Subject, Simplified] = WeakKeyDictionary()
 
 def _view(subject: Subject) -> Simplified:
     """The observation goes on from what the prediction has worked out."""
-    return _VIEWS.setdefault(subject, Simplified(subject.draft.patch))
+    if subject not in _VIEWS:
+        _VIEWS[subject] = view = Simplified(subject.draft.patch)
+        finalize(subject, view.release)
+    return _VIEWS[subject]
 
 
 def _places(subject: Subject) -> list[Standing]:

@@ -27,9 +27,9 @@ _STAGE = "Merging equal nodes"
 class Twins:
     """One node, and the others that compute the same."""
 
-    def __init__(self, merging: Merging, nodes: Iterable[Node]) -> None:
+    def __init__(self, view: Simplified, nodes: Iterable[Node]) -> None:
         self.nodes = dict.fromkeys(nodes)
-        self._merging = merging
+        self._view = view
 
     def besides(self, node: Node, among: Iterable[Node] | None = None) -> list[Node]:
         """Enough of the others to name."""
@@ -38,8 +38,8 @@ class Twins:
 
     @cached_property
     def exported(self) -> dict[Node, None]:
-        view, nodes = self._merging.view, tracked(self.nodes, _STAGE)
-        return {node: None for node in nodes if view.exported_as(node.outputs[0])}
+        nodes = tracked(self.nodes, _STAGE)
+        return {node: None for node in nodes if self._view.exported_as(node.outputs[0])}
 
     @cached_property
     def first(self) -> Node:
@@ -47,7 +47,7 @@ class Twins:
         any_one = next(iter(self.nodes))
         if not self.exported or len(self.nodes) == 1:
             return any_one
-        order = self._merging.order(any_one.graph)
+        order = self._view.merging.order(any_one.graph)
         return min(self.nodes, key=lambda node: order.get(node, len(order)))
 
     @cached_property
@@ -80,7 +80,7 @@ class Merging:
             return self.view.usual.merging.twins_of(node)
         if node not in self._twins:
             equal = map(self.view.patch.producer, self._equal_to(node.outputs[0], _REACH))
-            twins = Twins(self, filter(None, equal))
+            twins = Twins(self.view, filter(None, equal))
             self._twins.update(dict.fromkeys(twins.nodes, twins))
         return self._twins[node]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -152,8 +151,8 @@ class _Result:
         self._unclaimed: dict[int, onnx.NodeProto] = {}
         self._queues: dict[str, deque[int]] = {}
         self._fused_gates: dict[Twins, str] = {}
-        self._successors = cache(self._claim_successors)
-        self._any_left = cache(lambda twins: any(map(self._is_left, twins.nodes)))
+        self._successors: dict[tuple[str, Twins], list[str]] = {}
+        self._groups_left: dict[Twins, bool] = {}
         # Those that no fused op yields.
         self._tensors: set[str] = set()
         origins: dict[str, onnx.NodeProto] = {}
@@ -177,6 +176,11 @@ class _Result:
         name = self._names[node]
         return (name, node.op) in self._left or (name, f"QLinear{node.op}") in self._left
 
+    def _any_left(self, twins: Twins) -> bool:
+        if twins not in self._groups_left:
+            self._groups_left[twins] = any(map(self._is_left, twins.nodes))
+        return self._groups_left[twins]
+
     def _gates(self, place: Standing) -> list[Node]:
         """The nodes that a fusion, and nothing else, takes away."""
         work = [node for node in place.nodes if not is_passage(node)]
@@ -192,23 +196,25 @@ class _Result:
         ends = [node.outputs[0] for node in readers if node.op == "Identity"]
         return [value.name for value in (*copies, *ends)]
 
-    def _claim_named(self, activation: str, clues: Iterable[str]) -> list[str]:
+    def _claim_named(self, activation: str, clues: Collection[str]) -> list[str]:
         """The types of the fused ops that bear one of these names."""
-        ops = [op for clue in clues if (op := self._fused.get((activation, clue)))]
+        ops = [op for clue in tracked(clues, _STAGE) if (op := self._fused.get((activation, clue)))]
         for op in ops:
             self._unclaimed.pop(id(op), None)
         return list(dict.fromkeys(op.op_type for op in ops))
 
     def _claim_successors(self, activation: str, twins: Twins) -> list[str]:
-        names = (self._names[node] for node in twins.nodes)
-        return self._claim_named(activation, [*names, *self._results(twins.nodes)])
+        if (activation, twins) not in self._successors:
+            clues = [*map(self._names.__getitem__, twins.nodes), *self._results(twins.nodes)]
+            self._successors[activation, twins] = self._claim_named(activation, clues)
+        return self._successors[activation, twins]
 
     def traced(self, place: Standing) -> Finding | None:
         groups = self._view.merging.twins(place.nodes).values()
-        ops = [op for twins in groups for op in self._successors(place.activation, twins)]
+        ops = [op for twins in groups for op in self._claim_successors(place.activation, twins)]
         if place.activation == "hardswish" and place.x:
             chain = convolution_before(self._view, place.x)
-            ops += self._claim_named("hardswish", (f"{n.outputs[0].name}_nchwc" for n in chain))
+            ops += self._claim_named("hardswish", [f"{n.outputs[0].name}_nchwc" for n in chain])
         if place.op and self._is_left(place.op):
             return Finding(True, op=place.op.op)
         if any(map(self._is_left, self._gates(place))):

@@ -86,7 +86,7 @@ class Predictor:
         return self.view.in_call(call) if call else self.view
 
     def _tallies(self, places: Sequence[Standing]) -> list[_Tally]:
-        """Call by call, so that a function's sites share one view, and one is held at a time."""
+        """A function's sites share the view of each later call, and one such view is held."""
         tallies = []
         waiting: dict[Node, list[_Tally]] = {}
         by_function: dict[Graph, list[_Tally]] = {}
@@ -101,13 +101,12 @@ class Predictor:
                 if top not in by_function:
                     waiting |= dict.fromkeys(top.callers[1:], by_function.setdefault(top, []))
                 by_function[top].append(tally)
-        visits = ((call, tally) for call, inside in waiting.items() for tally in inside)
-        steps = tracked(range(sum(map(len, waiting.values()))), "Predicting each call")
-        view = self.view
-        for _, (call, tally) in zip(steps, visits, strict=True):
-            if call not in view.calls.values():
-                view = self.view.in_call(call)
-            tally.add(call, self._in_call(tally.place, view))
+        steps = iter(tracked(range(sum(map(len, waiting.values()))), "Predicting each call"))
+        for call, inside in waiting.items():
+            view = self.view.in_call(call)
+            for tally, _ in zip(inside, steps, strict=False):
+                tally.add(call, self._in_call(tally.place, view))
+            view.release()
         return tallies
 
     def _in_call(self, place: Standing, view: Simplified) -> Finding:

@@ -69,6 +69,12 @@ class Simplified:
     def second_round(self) -> Simplified:
         return Simplified(self.patch, self.calls, True, self.usual and self.usual.second_round)
 
+    def release(self) -> None:
+        """Frees it now. Its parts point back at it, and the cycle collector may be paused."""
+        if later := vars(self).get("second_round"):
+            later.release()
+        vars(self).clear()
+
     def call_of(self, graph: Graph) -> Node | None:
         assert isinstance(graph, OnnxGraph)
         return self.calls.get(graph) or next(iter(graph.callers), None)
