@@ -232,9 +232,10 @@ def test_a_long_click_shows_progress_leaves_the_kernel_free_and_stops(notebook):
     try:
         press(widget, "Apply all")
         expect(status).to_contain_text("Planning the edits")
-        assert set(decisions(notebook)) == {"None"}
+        assert notebook.evaluate("print('free')") == "free"
         press(widget, "Stop")
         expect(status).to_contain_text("Nothing has changed")
+        assert set(decisions(notebook)) == {"None"}
         answered(widget)
         press(widget, "Apply all")
         expect(status.locator("progress")).to_be_visible()
