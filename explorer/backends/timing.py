@@ -190,14 +190,6 @@ def _activations(
     return x, shape, [f"{cause} Random values of the declared shape were used."]
 
 
-def interleave(
-    before: Callable[[], object], after: Callable[[], object]
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Seconds per call of each, from rounds in which they take turns to go first."""
-    first, second = (partial(_seconds, lambda work: work(), each) for each in (before, after))
-    return _in_turns(first, second)
-
-
 def _in_turns(
     before: Callable[[int], float], after: Callable[[int], float]
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from explorer.formats.base import Model
 from explorer.graph import Graph, Node, Value
+from explorer.grouping import grouped
 from explorer.recognise.sites import Site
 
 _Key = Callable[[Site], Hashable]
@@ -24,8 +25,8 @@ def pair_sites(
 
     def pair_by(key: _Key, only_if_as_many: bool = False) -> None:
         taken = set(pairs.values())
-        lefts = _grouped((site for site in old if site not in pairs), key)
-        rights = _grouped((site for site in new if site not in taken), key)
+        lefts = grouped((site for site in old if site not in pairs), key)
+        rights = grouped((site for site in new if site not in taken), key)
         for shared in lefts.keys() & rights.keys():
             if not only_if_as_many or len(lefts[shared]) == len(rights[shared]):
                 pairs.update(zip(lefts[shared], rights[shared], strict=False))
@@ -44,13 +45,6 @@ def pair_sites(
         pair_by(function_of)
         pair_by(lambda site: None, only_if_as_many=True)
     return {site: pairs[site] for site in old if site in pairs}
-
-
-def _grouped(sites: Iterable[Site], key: _Key) -> Mapping[Hashable, list[Site]]:
-    groups = defaultdict(list)
-    for site in sites:
-        groups[key(site)].append(site)
-    return groups
 
 
 def _input_id(site: Site) -> str | None:

@@ -13,7 +13,7 @@ from explorer.drawing.svg import render
 from explorer.playground.judging import GUESSES, Change, right_guess
 from explorer.recognise.activations import ACTIVATIONS
 from explorer.recognise.curve import number_text
-from explorer.recognise.lookalikes import where_x_is, x_of
+from explorer.recognise.lookalikes import where_x_is
 from explorer.recognise.sites import Reason, Site
 from explorer.session import Session
 from explorer.widgets.navigator import Navigator
@@ -105,7 +105,7 @@ def _diagnosis(site: Site, diagnoses: Diagnoses) -> Markup:
 
 
 def _curve(site: Site) -> Markup:
-    curve, x = site.curve, x_of(site)
+    curve, x = site.curve, site.x
     if curve is None or x is None:
         return note("No curve: the result does not follow from one number.")
     curves = {"this graph": curve(_X), "SiLU": ACTIVATIONS["swish"].function(_X, 1.0)}

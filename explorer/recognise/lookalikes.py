@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
@@ -21,20 +20,6 @@ _SMOOTH = frozenset({"sigmoid", "exp", "tanh", "erf", "softplus"})
 _POOLING = ("pool", "reduce", "mean")
 _LONGEST_PASSAGE = 4
 _LONGEST_EXCITATION = 12
-
-
-@dataclass(eq=False, repr=False, slots=True)
-class _Lookalike(Site):
-    """It has no match to say which tensor its curve reads."""
-
-    x: Value | None = None
-
-
-def x_of(site: Site) -> Value | None:
-    """The tensor that x stands for in the site's formula."""
-    if isinstance(site, _Lookalike):
-        return site.x
-    return site.match.input if site.match else None
 
 
 def where_x_is(x: Value) -> str:
@@ -65,14 +50,12 @@ def lookalike(root: Node, regions: Regions) -> Site | None:
                 why = _two_tensors(root, other, path[-1], regions)
             members = in_model_order(nodes.union(region.nodes if region else ()))
             activation = "swish" if gate.op == "sigmoid" else "hardswish"
-            return _Lookalike(
-                activation, "lookalike", root, members, None, (why,), curve=curve, x=x
-            )
+            return Site(activation, "lookalike", root, members, reasons=(why,), curve=curve, x=x)
     if region and region.ops & _SMOOTH and any(_is_plain(v, line[1], regions) for v in operands):
         why = _same_tensor(root, curve, region, None, regions)
         members = in_model_order({root, *region.nodes})
         activation = "gelu" if "erf" in region.ops else "swish"
-        return _Lookalike(activation, "lookalike", root, members, None, (why,), curve=curve, x=x)
+        return Site(activation, "lookalike", root, members, reasons=(why,), curve=curve, x=x)
     return None
 
 

@@ -75,10 +75,12 @@ class Site:
     reasons: tuple[Reason, ...] = ()
     decision: Action | None = None
     curve: Curve | None = None
+    # The tensor that x stands for in the curve.
+    x: Value | None = None
 
     def __post_init__(self) -> None:
         if self.match:
-            self.curve = self.match.curve
+            self.curve, self.x = self.match.curve, self.match.input
 
     @property
     def id(self) -> str:

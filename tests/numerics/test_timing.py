@@ -1,11 +1,12 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 
 import explorer
 from explorer.backends import timing
-from explorer.backends.timing import Timing, interleave
+from explorer.backends.timing import Timing
 from explorer.errors import CannotRunError
 from tests.support import case, graph
 
@@ -36,7 +37,7 @@ def test_real_differences_are_found_in_both_directions():
 def test_the_two_take_turns_to_go_first(monkeypatch):
     monkeypatch.setattr(timing, "_SHORTEST_BATCH", 1e-12)
     calls = []
-    before, after = interleave(lambda: calls.append("b"), lambda: calls.append("a"))
+    before, after = timing._in_turns(*(partial(timing._seconds, calls.append, c) for c in "ba"))
     assert len(before) == len(after) >= 9
     assert "".join(calls[4:12]) == "baabbaab"
 

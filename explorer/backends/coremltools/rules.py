@@ -13,6 +13,7 @@ from explorer.formats.coreml import library
 from explorer.formats.coreml.emitting import op_alpha
 from explorer.formats.coreml.network import NetworkGraph
 from explorer.graph import Graph, Node, Value, shape_text
+from explorer.grouping import grouped
 from explorer.progress import tracked
 from explorer.recognise.activations import QUICK_GELU_ALPHA, UNIT_ALPHA_TOLERANCE
 from explorer.recognise.reasons import named
@@ -150,10 +151,8 @@ def merged_sigmoids(site: Site, known: Sigmoids) -> list[Node]:
         return []
     x = own.inputs[0]
     if x not in known:
-        known[x] = {}
-        for node in x.consumers:
-            if node.op == "sigmoid" and not _only_gates(node):
-                known[x].setdefault(node.graph, []).append(node)
+        sigmoids = (node for node in x.consumers if node.op == "sigmoid" and not _only_gates(node))
+        known[x] = grouped(sigmoids, lambda node: node.graph)
     twins = (node for node in known[x].get(own.graph, ()) if node is not own)
     # The earliest stays, and a later one stays too if it is an output.
     merged = (n for n in twins if n.index < own.index or not n.outputs[0].is_output)

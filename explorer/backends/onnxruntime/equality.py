@@ -6,17 +6,16 @@ of them look alike.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Collection, Hashable
+from typing import TYPE_CHECKING
 
 from explorer.backends.onnxruntime.kernels import unwrapped
 from explorer.graph import Node, Value
+from explorer.grouping import grouped
 from explorer.progress import tracked
 
 if TYPE_CHECKING:
     from explorer.backends.onnxruntime.simplified import Simplified
-
-T = TypeVar("T")
 
 _DEEPEST = 24
 _STAGE = "Finding equal nodes"
@@ -32,7 +31,7 @@ class Equality:
     def classes(self, values: Collection[Value]) -> list[list[Value]]:
         """Each in the order given."""
         self._unite(values, 0)
-        return list(_grouped(values, self._leader).values())
+        return list(grouped(tracked(values, _STAGE), self._leader).values())
 
     def _leader(self, value: Value) -> Value:
         """The tensor that stands for all those found equal to it so far."""
@@ -48,7 +47,7 @@ class Equality:
         distinct = dict.fromkeys(map(self._leader, tracked(values, _STAGE)))
         if len(distinct) < 2 or depth >= _DEEPEST:
             return
-        for alike in tracked(_grouped(distinct, self._look).values(), _STAGE):
+        for alike in tracked(grouped(tracked(distinct, _STAGE), self._look).values(), _STAGE):
             if len(alike) > 1:
                 for first, *others in self._with_equal_inputs(alike, depth):
                     for other in others:
@@ -90,12 +89,5 @@ class Equality:
 
     def _split(self, operands: dict[Value, Value], depth: int) -> list[list[Value]]:
         self._unite(operands.values(), depth + 1)
-        parts = _grouped(operands, lambda each: self._leader(operands[each]))
+        parts = grouped(tracked(operands, _STAGE), lambda each: self._leader(operands[each]))
         return [part for part in parts.values() if len(part) > 1]
-
-
-def _grouped(items: Collection[T], key: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
-    groups: dict[Hashable, list[T]] = {}
-    for item in tracked(items, _STAGE):
-        groups.setdefault(key(item), []).append(item)
-    return groups

@@ -21,6 +21,7 @@ from explorer.dtypes import FLOATS
 from explorer.formats.onnx.tensors import bodies_of
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Graph, Node, Value
+from explorer.grouping import grouped
 from explorer.patch import Patch
 from explorer.progress import tracked
 
@@ -134,10 +135,7 @@ class Simplified:
 
     def _parameters_given(self, function: Graph, value: Value) -> list[Value]:
         if function not in self._parameters:
-            parameters: dict[Value | None, list[Value]] = {}
-            for each in tracked(function.inputs, _STAGE):
-                parameters.setdefault(self.argument(each), []).append(each)
-            self._parameters[function] = parameters
+            self._parameters[function] = grouped(tracked(function.inputs, _STAGE), self.argument)
         return self._parameters[function].get(value, [])
 
     def dtype(self, value: Value) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from explorer.formats.onnx.view import OnnxGraph
 from explorer.graph import Graph, Node, Value
+from explorer.grouping import grouped
 from explorer.patch import Patch
 
 _Places = dict[Value, list[int]]
@@ -43,7 +44,4 @@ def top_of(graph: Graph) -> OnnxGraph:
 
 
 def _places(values: Sequence[Value]) -> _Places:
-    places: _Places = {}
-    for place, value in enumerate(values):
-        places.setdefault(value, []).append(place)
-    return places
+    return grouped(range(len(values)), values.__getitem__)

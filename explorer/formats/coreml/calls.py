@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from explorer.errors import ExplorerError
+from explorer.formats.repeated import keep_only
 from explorer.graph import Graph, Node, TensorType, Value
 from explorer.patch import Edit, Patch
 from explorer.progress import report
@@ -100,9 +101,6 @@ def splice(
     native_of: Callable[[Node], Any],
 ) -> None:
     """Apply the patch to `container`, a copy of the protobuf that `graph` was read from."""
-    if not graph.nodes:
-        # Sorting the layers of a body that is absent would make it present.
-        return
     items = items_of(container)
     kept = []
     for node in graph.nodes:
@@ -115,7 +113,5 @@ def splice(
             if current is not node:
                 items.append(native_of(current))
             kept.append(item if current is node else items[-1])
-    # Each insertion would shift all that follows, and a new list would copy the weights.
-    places = {id(item): place for place, item in enumerate(kept)}
-    items.sort(key=lambda item: places.get(id(item), len(kept)))
-    del items[len(kept) :]
+    # Each insertion in its place would shift all that follows.
+    keep_only(items, kept)

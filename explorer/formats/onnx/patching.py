@@ -9,6 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, defs, helper
 from explorer.formats.onnx.targets import first_opset
 from explorer.formats.onnx.tensors import all_nodes, bodies_of
 from explorer.formats.onnx.view import OnnxGraph
+from explorer.formats.repeated import keep_only
 from explorer.graph import Graph, Node
 from explorer.patch import Edit, Patch
 from explorer.recognise.activations import ACTIVATIONS
@@ -90,13 +91,8 @@ def _rewrite(
 
 
 def _discard(items: Any, unwanted: list[bool]) -> None:
-    """In place, since rebuilding the list would copy the weights, and in one pass."""
     if any(unwanted):
-        # Sorting is stable and moves only pointers. Holding `wrappers` keeps their ids alive.
-        wrappers = list(items)
-        last = {id(item) for item, flag in zip(wrappers, unwanted, strict=True) if flag}
-        items.sort(key=lambda item: id(item) in last)
-        del items[len(wrappers) - len(last) :]
+        keep_only(items, [item for item, flag in zip(items, unwanted, strict=True) if not flag])
 
 
 def _import(owner: ModelProto | FunctionProto, domains: set[str], model: OnnxModel) -> None:

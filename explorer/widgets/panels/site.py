@@ -10,7 +10,7 @@ from explorer.drawing.picture import site_alone
 from explorer.drawing.svg import render
 from explorer.patch import Edit, Patch
 from explorer.recognise.activations import ACTIVATIONS
-from explorer.recognise.lookalikes import where_x_is, x_of
+from explorer.recognise.lookalikes import where_x_is
 from explorer.recognise.sites import Action, Site
 from explorer.widgets.panels import controls, partitions
 from explorer.widgets.panels.controls import button, guarded, note, row, section
@@ -58,7 +58,7 @@ def panel(space: Workspace, site: Site) -> Markup:
     odd = space.grouping[1].get(site)
     changeable = site.verdict != "lookalike"
     is_mlir = space.session.model.format == "mlir" and site.verdict != "fused"
-    x = x_of(site) if site.formula else None
+    x = site.x
     return join(
         x and tag("div.fx-formula", site.formula, tag("span.fx-faint", prose(where_x_is(x)))),
         odd and note(f"The odd one out. {odd}", "warning"),
